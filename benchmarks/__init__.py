@@ -1,0 +1,1 @@
+"""Times jax-tiles beside XLA and the memory limit. Run `python -m benchmarks --help`."""
