@@ -4,6 +4,7 @@ import os
 
 import jax
 import pytest
+from differential import package
 from hypothesis import HealthCheck, settings
 
 # JAX reads both when it first touches a device. Without preallocation, xdist workers share a GPU.
@@ -49,3 +50,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["ffi", "xla"])
 def implementation(request):
     return request.param
+
+
+@pytest.fixture
+def ops(implementation):
+    """The package's operations, with `implementation` filled in."""
+    return package(implementation)

@@ -35,14 +35,21 @@ def tiles_shape(array_shape, batch, shape, axes=None):
 
 def _live_part(offset, extent, sizes, mode):
     """The live elements of one tile, as an index into the tile and an index into the array."""
-    if mode in ("fill", "drop"):
-        in_tile, in_array = [], []
-        for first, count, size in zip(offset, extent, sizes, strict=True):
-            begin = min(max(first, 0), size)
+    in_tile, in_array = [], []
+    for first, count, size in zip(offset, extent, sizes, strict=True):
+        if first >= 0 and first + count <= size:
+            begin, end = first, first + count
+        elif mode in ("edge", "wrap"):
+            return _folded_part(offset, extent, sizes, mode)
+        else:
+            begin = max(first, 0)
             end = max(min(first + count, size), begin)
-            in_array.append(slice(begin, end))
-            in_tile.append(slice(begin - first, end - first) if end > begin else slice(0))
-        return tuple(in_tile), tuple(in_array)
+        in_array.append(slice(begin, end))
+        in_tile.append(slice(begin - first, end - first))
+    return tuple(in_tile), tuple(in_array)
+
+
+def _folded_part(offset, extent, sizes, mode):
     positions = [
         [i % size if mode == "wrap" else min(max(i, 0), size - 1) for i in range(o, o + count)]
         for o, count, size in zip(offset, extent, sizes, strict=True)
@@ -91,7 +98,7 @@ def tile_add(dst, tiles, offsets, *, axes=None, extents=None, mode="drop", **pro
         sums = result.astype(np.float32 if narrow else result.dtype)
         tiles = np.asarray(tiles).astype(sums.dtype)
         for part, array, index in _each_tile(sums, tiles, *where):
-            if mode == "drop":
+            if isinstance(index[0], slice):
                 array[index] += part
             else:
                 np.add.at(array, index, part)  # One tile can reach a cell several times.
@@ -190,6 +197,12 @@ def pack(padded, cu_seqlens, total_rows, *, lengths=None, padding_side="right", 
     for rows, slot in _each_sequence(packed, padded, cu_seqlens, lengths, padding_side):
         rows[...] = slot
     return packed
+
+
+def on_each_leaf(function, data):
+    """`function` returns a tuple for one array; this gives a tuple of pytrees like `data`."""
+    leaves, structure = jax.tree.flatten(data)
+    return tuple(map(structure.unflatten, zip(*map(function, leaves), strict=True)))
 
 
 def vmap(function, in_axes):

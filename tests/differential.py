@@ -1,0 +1,81 @@
+"""Runs one program on the package and on the reference, and compares the bits.
+
+A program is `program(ops, *arrays)`, where `ops` holds the operations, `vmap` and `pullback`. It
+may return a pytree, so one compilation can check several operations.
+"""
+
+import functools
+import types
+
+import jax
+import numpy as np
+import pytest
+import reference
+from inputs import canvas
+
+import jax_tiles as jt
+
+OPERATIONS = (
+    "tile_load",
+    "tile_store",
+    "tile_add",
+    "tile_copy",
+    "ragged_load",
+    "ragged_store",
+    "unpack",
+    "pack",
+)
+
+
+def _tile_table(*arguments, **options):
+    return tuple(jt.tile_table(*arguments, **options))
+
+
+def _pullback(function, arrays, cotangent):
+    return jax.vjp(function, *arrays)[1](cotangent)
+
+
+def package(implementation):
+    """The package's operations, bound to one implementation."""
+    operations = {
+        name: functools.partial(getattr(jt, name), implementation=implementation)
+        for name in OPERATIONS
+    }
+    return types.SimpleNamespace(
+        **operations, tile_table=_tile_table, vmap=jax.vmap, pullback=_pullback
+    )
+
+
+def assert_matches_reference(program, implementation, cases):
+    """Checks the jitted program on each `{name: arrays}` of `cases`, and reports every mismatch."""
+    __tracebackhide__ = True
+    assert cases
+
+    # XLA builds each result in a donated buffer of its shape, so an unwritten byte stays dirty.
+    @functools.partial(jax.jit, donate_argnums=0, keep_unused=True)
+    def run(dirty, *arrays):
+        return program(package(implementation), *arrays)
+
+    rng = np.random.default_rng(0xD127)  # Unlike any seed of the inputs.
+    failures = []
+    for name, arrays in cases.items():
+        expected = program(reference, *arrays)
+        dirty = jax.tree.map(lambda leaf: canvas(rng, leaf.shape, leaf.dtype), expected)
+        actual = run(jax.device_put(dirty, may_alias=False), *arrays)
+        failures += [f"{name}: {line}" for line in reference.differences(actual, expected)]
+    if failures:
+        raise AssertionError("\n".join([f"{len(failures)} results differ", *failures[:12]]))
+
+
+def parametrize_paths(argument, *, everywhere, kernels_only, quick=()):
+    """Parametrizes `implementation` and `argument` by two dicts of named shapes.
+
+    The XLA forms have one path for all sizes, so they skip the shapes of `kernels_only`.
+    """
+    assert set(quick) <= {*everywhere, *kernels_only}
+    kernel_runs = [
+        pytest.param("ffi", value, id=f"ffi-{name}", marks=[pytest.mark.quick] * (name in quick))
+        for name, value in (everywhere | kernels_only).items()
+    ]
+    xla_runs = [pytest.param("xla", value, id=f"xla-{name}") for name, value in everywhere.items()]
+    return pytest.mark.parametrize(("implementation", argument), kernel_runs + xla_runs)

@@ -1,0 +1,201 @@
+"""N-D tiles against the reference, on shapes chosen to reach each path of the kernels."""
+
+import box_cases
+import numpy as np
+import pytest
+from box_cases import DISJOINT, Boxes, inside, piles, scattered, shifted_grid
+from differential import assert_matches_reference, parametrize_paths
+from inputs import canvas, new_like, noise, small_integers
+from jax.numpy import bfloat16, float16, float32, int32, uint8
+
+ORDINARY = {
+    "rows_of_words": Boxes(float32, (67, 53), (9, 13), (40,)),
+    "rows_of_bytes": Boxes(uint8, (61, 47, 3), (7, 11), (5, 8)),
+    "tile_larger_than_array": Boxes(float32, (5, 7), (12, 19), (9,)),
+    "carried_axes_between": Boxes(bfloat16, (3, 21, 2, 30, 3), (9, 4), (25,), axes=(-2, 1)),
+    "aligned": Boxes(bfloat16, (45, 128), (6, 32), (50,), aligned=True),
+}
+
+COPY_WIDTHS = {
+    "rows_of_vectors": Boxes(float32, (40, 24, 4), (8, 5), (30,)),
+    "aligned_pitch_unaligned_offsets": Boxes(float16, (64, 128), (8, 32), (40,)),
+    "aligned_bytes": Boxes(uint8, (3, 30, 96), (48, 7), (20,), axes=(2, 1), aligned=True),
+    "single_bytes": Boxes(uint8, (300,), (1,), (200,)),
+    "columns": Boxes(uint8, (50, 33), (9, 1), (100,)),
+    "whole_rows": Boxes(int32, (90, 32), (5,), (20,)),
+    "one_tile": Boxes(float32, (70, 90), (33, 41), ()),
+    "long_rows_of_vectors": Boxes(float32, (14, 9000), (3,), (5,)),
+    "long_rows_of_words": Boxes(float32, (4, 30001), (2, 12345), (6,)),
+    "long_rows_of_bytes": Boxes(uint8, (150001,), (50001,), (5,)),
+    "many_blocks_a_tile": Boxes(bfloat16, (500, 701), (210, 300), (5,)),
+}
+
+RANKS = {
+    "rank_3": Boxes(float32, (19, 22, 25), (5, 6, 7), (40,)),
+    "rank_4": Boxes(bfloat16, (9, 10, 11, 12), (3, 4, 2, 5), (60,)),
+    "rank_5": Boxes(uint8, (5, 6, 7, 6, 9), (4, 2, 3, 2, 3), (80,), axes=(4, 0, 2, 1, 3)),
+    "channels_first": Boxes(float32, (3, 40, 50), (8, 8), (30,), axes=(1, 2)),
+    "vec3": Boxes(float32, (30, 31, 3), (8, 8), (20,)),
+    "mat33": Boxes(float32, (12, 13, 14, 3, 3), (4, 5, 3), (30,)),
+    "mat66": Boxes(float32, (500, 6, 6), (64,), (12,)),
+}
+
+# Past a few hundred tiles, a plan bins them by origin: in a table if they are dense, else hashed.
+PLANS = {
+    "sparse_scan": Boxes(float32, (700, 901), (9, 14), (60,)),
+    "dense_plan_in_one_block": Boxes(float32, (101, 151), (6, 10), (600,)),
+    "dense_plan_in_many_blocks": Boxes(uint8, (200, 301), (5, 9), (2500,)),
+    "dense_plan_rank_3": Boxes(bfloat16, (2, 30, 31, 32), (3, 4, 5), (2100,), axes=(3, 1, 2)),
+    "dense_plan_aligned": Boxes(float32, (3000, 16), (2, 8), (2100,), aligned=True),
+    "hashed_plan_in_one_block": Boxes(bfloat16, (600, 701), (4, 5), (600,)),
+    "hashed_plan_in_many_blocks": Boxes(float32, (900, 803), (3, 7), (2500,)),
+    "hashed_plan_rank_1": Boxes(uint8, (1_000_003,), (21,), (2100,)),
+    "planned_tiles_larger_than_array": Boxes(float32, (3, 5), (7, 6), (2100,)),
+    "deep_overlap": Boxes(bfloat16, (20, 27), (12, 16), (2500,)),
+    "deep_overlap_in_one_block": Boxes(float32, (90,), (70,), (900,)),
+}
+
+paths = parametrize_paths(
+    "boxes",
+    everywhere=ORDINARY,
+    kernels_only=COPY_WIDTHS | RANKS | PLANS,
+    quick=(
+        "rows_of_vectors",
+        "dense_plan_in_one_block",
+        "hashed_plan_in_many_blocks",
+        "rows_of_bytes",
+        "deep_overlap",
+    ),
+)
+
+
+@paths
+def test_loads(implementation, boxes):
+    box_cases.check_loads(implementation, boxes)
+
+
+@paths
+def test_ordered_stores(implementation, boxes):
+    box_cases.check_stores(implementation, boxes)
+
+
+@paths
+def test_disjoint_stores(implementation, boxes):
+    box_cases.check_stores(implementation, boxes, DISJOINT, disjoint=True)
+
+
+@paths
+def test_ordered_copies(implementation, boxes):
+    box_cases.check_copies(implementation, boxes, (scattered, piles))
+
+
+@paths
+def test_disjoint_copies(implementation, boxes):
+    box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
+
+
+@paths
+def test_adds(implementation, boxes):
+    box_cases.check_adds(implementation, boxes)
+
+
+@paths
+def test_store_gradients(implementation, boxes):
+    box_cases.check_store_gradients(implementation, boxes)
+
+
+@parametrize_paths(
+    "boxes",
+    everywhere={},
+    kernels_only={
+        "unaligned_words": Boxes(float32, (2900, 3001), (47, 43), (4300,)),
+        "narrow_bytes": Boxes(uint8, (2600, 2500, 3), (96, 12), (5800,)),
+        "sparse_frames": Boxes(bfloat16, (30_000_001,), (4001,), (2300,)),
+    },
+)
+def test_copies_big_enough_to_run_in_array_order(implementation, boxes):
+    box_cases.check_loads(implementation, boxes, (scattered,), modes=("fill", "wrap"))
+    box_cases.check_stores(implementation, boxes, (shifted_grid,), disjoint=True)
+    box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
+
+
+def store_add_and_gradients(ops, dst, tiles, offsets, extents):
+    def store(dst, tiles):
+        return ops.tile_store(dst, tiles, offsets, extents=extents)
+
+    return {
+        "store": store(dst, tiles),
+        "add": ops.tile_add(new_like(dst), tiles, offsets, extents=extents),
+        "gradients": ops.pullback(store, (dst, tiles), dst),
+    }
+
+
+def integer_data(rng, boxes):
+    return [small_integers(rng, shape, boxes.dtype) for shape in (boxes.array, boxes.tiles)]
+
+
+@pytest.mark.parametrize("implementation", ["ffi"])
+@pytest.mark.parametrize(
+    "count", [2, 32, 33, 255, 256, 257, 512, 513, 1023, 1024, 1025, 2048, 2049, 4097, 40_000]
+)
+def test_tile_counts_around_the_planning_thresholds(implementation, count):
+    rng = np.random.default_rng(count)
+    boxes = Boxes(float32, (count + 7, 11), (3, 5), (count,))
+    arrays = (*integer_data(rng, boxes), boxes.indices(inside(rng, boxes)), None)
+    assert_matches_reference(store_add_and_gradients, implementation, {"inside": arrays})
+
+
+@pytest.mark.parametrize(
+    "count",
+    [pytest.param(200, marks=pytest.mark.quick), pytest.param(2100, marks=pytest.mark.quick)],
+)
+def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
+    """Every hole is needed for the right answer, so a list that drops one when full shows."""
+    rng = np.random.default_rng(0)
+    boxes = Boxes(float32, (60, 90), (12, 40), (count,))
+    corner, data = np.array([17, 23]), integer_data(rng, boxes)
+    cases = {}
+    for holes in (1, 31, 32, 33, 64, 65, 127, 128, 129, 199):
+        offsets, extents = np.full((count, 2), -50), np.ones((count, 2))
+        offsets[0], extents[0] = corner, boxes.tile
+        cells = np.unravel_index(rng.choice(12 * 40, holes, replace=False), boxes.tile)
+        offsets[1 + rng.choice(count - 1, holes, replace=False)] = corner + np.transpose(cells)
+        cases[f"{holes} holes"] = (*data, boxes.indices(offsets), boxes.indices(extents))
+    assert_matches_reference(store_add_and_gradients, implementation, cases)
+
+
+@pytest.mark.parametrize("count", [200, 2100])
+def test_one_odd_tile_in_a_pile_still_hides_its_part(implementation, count):
+    rng = np.random.default_rng(0)
+    boxes = Boxes(float32, (60, 90), (12, 20), (count,))
+    data = integer_data(rng, boxes)
+    cases = {}
+    for odd in (1, 31, 32, 33, 127, 128, 129, count - 1):
+        offsets = np.full((count, 2), (27, 45))
+        offsets[0], offsets[odd] = (20, 30), (13, 15)
+        cases[f"tile {odd} apart"] = (*data, boxes.indices(offsets), None)
+    assert_matches_reference(store_add_and_gradients, implementation, cases)
+
+
+@pytest.mark.parametrize("width", [pytest.param(50, marks=pytest.mark.quick), 700])
+def test_every_pair_of_source_and_destination_misalignments(implementation, width):
+    rng = np.random.default_rng(0)
+    slots = np.arange(256)[:, None]
+    pitch = width // 16 * 16 + 32
+    src_offsets, dst_offsets = slots * pitch + slots % 16, slots * pitch + slots // 16
+
+    def program(ops, dst, src, extents):
+        tiles = ops.tile_load(src, src_offsets, (width,), extents=extents, fill_value=7)
+        results = {"load": tiles}
+        for disjoint in (False, True):
+            options = {"extents": extents, "disjoint": disjoint}
+            results[f"store, {disjoint=}"] = ops.tile_store(dst, tiles, dst_offsets, **options)
+            results[f"copy, {disjoint=}"] = ops.tile_copy(
+                dst, src, dst_offsets, src_offsets, (width,), **options
+            )
+        return results
+
+    arrays = [make(rng, (256 * pitch,), uint8) for make in (canvas, noise)]
+    lengths = [*range(1, 18), *range(width - 16, width + 1)]
+    cases = {f"{length} bytes": (*arrays, np.int32([length])) for length in lengths}
+    assert_matches_reference(program, implementation, cases)
