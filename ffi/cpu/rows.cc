@@ -1,0 +1,126 @@
+// Operations on packed sequences on the CPU.
+#include <memory>
+
+#include "cpu/runs.h"
+#include "cpu/work.h"
+
+namespace jax_tiles::cpu {
+namespace {
+
+// Finding a share takes as long as moving this many bytes.
+constexpr int kShareCost = 64;
+
+struct PlannedRowJob {
+  RowJob job;
+  std::unique_ptr<int32_t[]> plan;
+};
+
+using SharedJob = std::shared_ptr<const PlannedRowJob>;
+
+// Calls `visit(item, part)` where `units` of all batch items fall in each, which has `per_item`.
+template <class Visit>
+void for_each_item(const RowJob& job, int64_t per_item, Interval units, Visit visit) {
+  for (int64_t item = units.begin / per_item; item * per_item < units.end; ++item) {
+    visit(job.batch.item(item), (units - item * per_item) & Interval{0, per_item});
+  }
+}
+
+// Copies rows that are not head-major or, with `gaps_only`, zeroes those that no tile has.
+Work copy_shares(const SharedJob& planned, bool gaps_only) {
+  const RowJob& job = planned->job;
+  const int64_t per_item = ceil_div(job.divided_bytes(), kShareCost) + job.shares();
+  const int64_t units = job.batch.items * per_item;
+  return divide(units, static_cast<double>(units) * kShareCost, [=](Interval own_units) {
+    const RowJob& job = planned->job;
+    for_each_item(job, per_item, own_units, [&](const Item& item, Interval part) {
+      const Sequences sequences = job.planned(item);
+      const Interval span = part * kShareCost;
+      const auto key = [&](int share) {
+        return job.divided_byte(sequences, share) + int64_t{kShareCost} * share;
+      };
+      int share = count_passing(job.shares(), [&](int s) { return key(s) <= span.begin; }) - 1;
+      for (; share < job.shares() && key(share) < span.end; ++share) {
+        auto [dst, src, write, read] = job.transfer(item, sequences, share);
+        if (gaps_only) write.begin = read.end;
+        move_run(job.dst, job.src, job.fill, make_run(dst, src, write & (span - key(share)), read));
+      }
+    });
+  });
+}
+
+// `Bytes` is the size of a head if it is known, and else 0.
+template <int Bytes>
+void copy_head(const RowJob& job, const Item& item, int number, TileRows tile, int64_t head) {
+  const int64_t size = Bytes ? Bytes : job.head_bytes, pitch = job.row_bytes;
+  const auto [packed, padded] = job.head_at(item, number, tile, head, 0);
+  std::byte* dst = job.dst + (job.gather ? padded : packed);
+  const std::byte* src = job.src.data + (job.gather ? packed : padded);
+  const int64_t dst_step = job.gather ? size : pitch, src_step = job.gather ? pitch : size;
+  for (int row = 0; row < tile.rows; ++row)
+    copy_bytes(dst + row * dst_step, src + row * src_step, size);
+  if (job.gather) fill_bytes(dst + tile.rows * size, (job.rows - tile.rows) * size, job.fill);
+}
+
+Work copy_heads(const SharedJob& planned) {
+  const RowJob& job = planned->job;
+  const auto copy = job.head_bytes == 1   ? copy_head<1>
+                    : job.head_bytes == 2 ? copy_head<2>
+                    : job.head_bytes == 4 ? copy_head<4>
+                    : job.head_bytes == 8 ? copy_head<8>
+                                          : copy_head<0>;
+  const int64_t per_item = job.count * job.heads;
+  return divide(
+      job.batch.items * per_item, job.batch.items * job.padded_bytes(), [=](Interval units) {
+        const RowJob& job = planned->job;
+        for_each_item(job, per_item, units, [&](const Item& item, Interval part) {
+          for (int number = part.begin / job.heads; number * job.heads < part.end; ++number) {
+            const TileRows tile = job.planned(item).tile(number);
+            const Interval heads = (part - number * job.heads) & Interval{0, job.heads};
+            for (int64_t head = heads.begin; head < heads.end; ++head)
+              copy(job, item, number, tile, head);
+          }
+        });
+      });
+}
+
+}  // namespace
+
+void plan_rows(const SequenceInput& input, int64_t items, int32_t* start, int32_t* first_tile) {
+  const int offsets = input.count + 1;
+  for (int64_t item = 0; item < items; ++item, start += offsets, first_tile += offsets) {
+    int tiles = 0;
+    for_each_start(input.item(item), 0, offsets, 0, [&](int i, int row, int own_tiles) {
+      start[i] = row;
+      if (input.tile_rows.value() > 0) first_tile[i] = tiles += own_tiles;
+    });
+  }
+}
+
+void list_tiles(const RowJob& job, int32_t* sequence, int32_t* start, int32_t* rows) {
+  for (int64_t item = 0; item < job.batch.items; ++item) {
+    const Sequences sequences = job.planned(job.batch.item(item));
+    for (int number = 0; number < job.count; ++number) {
+      const TileRows tile = sequences.tile(number);
+      *sequence++ = tile.sequence;
+      *start++ = tile.start;
+      *rows++ = tile.rows;
+    }
+  }
+}
+
+std::vector<Work> row_work(const RowJob& job) {
+  const int64_t words = job.batch.index_items * (job.input.count + 1);
+  const auto planned = std::make_shared<PlannedRowJob>();
+  planned->job = job;
+  planned->plan = std::make_unique_for_overwrite<int32_t[]>(2 * words);
+  int32_t *start = planned->plan.get(), *first_tile = start + words;
+  plan_rows(job.input, job.batch.index_items, start, first_tile);
+  planned->job.start = start;
+  planned->job.first_tile = first_tile;
+
+  if (job.heads == 1) return {copy_shares(planned, false)};
+  if (!job.fresh) return {copy_heads(planned)};
+  return {copy_heads(planned), copy_shares(planned, true)};
+}
+
+}  // namespace jax_tiles::cpu

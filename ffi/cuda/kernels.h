@@ -1,0 +1,36 @@
+// The CUDA side, as the handlers see it. Each function throws if CUDA reports an error.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "geometry/box_job.h"
+#include "geometry/row_job.h"
+
+struct CUstream_st;
+
+namespace jax_tiles::gpu {
+
+using Stream = CUstream_st*;
+
+// Why the kernels cannot run on this machine, if they cannot.
+std::optional<std::string> problem();
+
+// Whether the code that the current device runs has the store warp's TMA path.
+bool has_tma();
+
+void plan_boxes(Stream stream, const Boxes& boxes, int64_t items, int32_t* plan);
+void copy_boxes(Stream stream, const BoxJob& job);
+// Adds the tiles, or for a store zeroes the new array where they do not land.
+void visit_cells(Stream stream, const BoxJob& job, std::byte* scratch, int64_t scratch_bytes);
+
+// `workspace` has as many words as `start`.
+void plan_rows(Stream stream, const SequenceInput& input, int64_t items, int32_t* start,
+               int32_t* first_tile, int32_t* workspace);
+void list_tiles(Stream stream, const RowJob& job, int32_t* sequence, int32_t* start, int32_t* rows);
+void copy_rows(Stream stream, const RowJob& job);
+
+void zero(Stream stream, void* dst, int64_t bytes);
+void duplicate(Stream stream, void* dst, const void* src, int64_t bytes);
+
+}  // namespace jax_tiles::gpu
