@@ -86,6 +86,7 @@ def build_box_case(workload: BoxWorkload, **options: object) -> Case:
         arguments=(*data, offsets),
         forms=(*ours, *peer_forms(peers, peer_check)),
         footprint=footprint,
+        reference=reference,
         floor_bytes=footprint.floor_bytes(op),
         donates=op != "load",
         sums=op == "add",

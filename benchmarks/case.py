@@ -31,6 +31,7 @@ class Form:
 class Case:
     name: str
     group: str
+    description: str = ""
     arguments: tuple[Argument, ...]
     forms: tuple[Form, ...]
     floor_bytes: int | None = None
@@ -39,7 +40,12 @@ class Case:
     # Check on small whole numbers, whose sums are exact in any order.
     sums: bool = False
     hard_for_xla: bool = False
+    # Kept so that derived cases can work out their own floor and check.
     footprint: Footprint | None = None
+    reference: Function | None = None
+
+    def form(self, name: str) -> Form:
+        return {form.name: form for form in self.forms}[name]
 
 
 def differs_from(reference: Function) -> Function:

@@ -14,7 +14,7 @@ from benchmarks.runner import copy_bandwidth, run_cases, without_peers
 from benchmarks.workloads import select
 
 
-def _positive(text: str) -> float:
+def positive(text: str) -> float:
     if not float(text) > 0:
         raise argparse.ArgumentTypeError(f"{text} is not above 0")
     return float(text)
@@ -22,19 +22,19 @@ def _positive(text: str) -> float:
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", help="names or globs to run, in place of the default")
-    parser.add_argument("--scale", type=_positive, default=1.0, help="multiply sizes by this")
     parser.add_argument("--json", type=Path, help="write the results here, as they come")
+    parser.add_argument(
+        "--implementation", choices=["ffi", "xla"], help="pass this option to jax-tiles"
+    )
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_selection_options(parser)
+    parser.add_argument("--scale", type=positive, default=1.0, help="multiply sizes by this")
     parser.add_argument("--no-peers", action="store_true", help="time jax-tiles alone")
     parser.add_argument("--kernels", action="store_true", help="print each of our kernels' time")
     parser.add_argument(
         "--repeat-check", action="store_true", help="demand the same bits from 20 runs"
-    )
-    parser.add_argument(
-        "--implementation", choices=["ffi", "xla"], help="pass this option to jax-tiles"
     )
 
 

@@ -23,10 +23,6 @@ class Footprint:
     def is_disjoint(self) -> bool:
         return self.live == self.touched
 
-    @property
-    def is_inside(self) -> bool:
-        return self.live == self.tiles
-
     def floor_bytes(self, op: str) -> int:
         if op in ("load", "ragged_load", "unpack"):
             return self.touched + self.tiles

@@ -98,7 +98,7 @@ def summary(rows: Sequence[Row]) -> list[str]:
             label = f"{group}: speed-up with disjoint=True"
             lines += _mean_and_worst(label, members, "speed_up_at_equal_meaning", ".2f")
         if group == "large":
-            lines += _mean_and_worst("large: XLA's share", members, "peer_share", ".1%")
+            lines += _mean_and_worst("large: the best peer's share", members, "peer_share", ".1%")
             hard = [row for row in members if row.hard_for_xla]
             lines += _mean_and_worst("hard for XLA: speed-up", hard, "speed_up", ".2f")
     return lines

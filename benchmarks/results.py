@@ -21,6 +21,7 @@ class Row:
 
     name: str
     group: str
+    description: str = ""
     hard_for_xla: bool = False
     floor_bytes: int | None = None
     floor_us: float | None = None

@@ -1,4 +1,4 @@
-"""Cases for packed sequences. Tiles are head-major, and exactly as many as are live."""
+"""Cases for packed sequences. There are no spare tiles, and a store makes a new array."""
 
 from dataclasses import replace
 
@@ -15,6 +15,9 @@ from benchmarks.xla_rows import Rows
 
 # Comparing every position with every sequence plans in one kernel, but its work is quadratic.
 MAX_COMPARISONS = 2**25
+# Past these, a binary search loses to the cumulative sum, and compiles for minutes on a CPU.
+MAX_SEARCHED_POSITIONS = 2**20
+MAX_SEARCHED_SEQUENCES = 2**13
 
 
 def describe_rows(workload: RowWorkload, lengths: np.ndarray) -> Rows:
@@ -24,12 +27,12 @@ def describe_rows(workload: RowWorkload, lengths: np.ndarray) -> Rows:
         num_tiles=int(tiles_each.sum()),
         height=workload.height,
         is_tiled=workload.is_tiled,
-        head_major=workload.is_tiled and len(workload.row) > 0,
+        head_major=workload.is_tiled and workload.head_major and len(workload.row) > 0,
     )
 
 
 def _our_function(op: str, rows: Rows, packed: jax.ShapeDtypeStruct, **options: object) -> Function:
-    tiled = {"head_major": True, **options}
+    tiled = {"head_major": rows.head_major, **options}
     return {
         "ragged_load": lambda x, cu: jt.ragged_load(
             x, cu, rows.height, num_tiles=rows.num_tiles, **tiled
@@ -42,12 +45,14 @@ def _our_function(op: str, rows: Rows, packed: jax.ShapeDtypeStruct, **options: 
 
 def _plans(rows: Rows, positions: int, sequences: int) -> dict[str, Rows]:
     """The ways worth trying to find the sequence of each of `positions` tiles or rows."""
-    search = "compare_all" if positions * sequences <= MAX_COMPARISONS else "scan_unrolled"
-    return {
-        "cumsum": replace(rows, fuse_plan=False),
-        "search": replace(rows, planner=search, fuse_plan=False),
-        "fused": replace(rows, planner=search),
-    }
+    plans = {"cumsum": replace(rows, fuse_plan=False)}
+    if positions * sequences <= MAX_COMPARISONS:
+        search = replace(rows, planner="compare_all")
+    elif positions <= MAX_SEARCHED_POSITIONS and sequences <= MAX_SEARCHED_SEQUENCES:
+        search = replace(rows, planner="scan_unrolled")
+    else:
+        return plans
+    return plans | {"search": replace(search, fuse_plan=False), "fused": search}
 
 
 def _xla_functions(workload: RowWorkload, rows: Rows, sequences: int) -> dict[str, Function]:
@@ -60,7 +65,7 @@ def _xla_functions(workload: RowWorkload, rows: Rows, sequences: int) -> dict[st
             forms |= {f"heads_{name}": plan.load_by_head_gather for name, plan in by_tile.items()}
         return forms
     by_row = _plans(rows, rows.total_rows, sequences)
-    forms = {"scatter": by_tile["search"].store_by_scatter}
+    forms = {"scatter": by_tile.get("search", rows).store_by_scatter}
     forms |= {f"gather_{name}": plan.store_by_gather for name, plan in by_row.items()}
     if rows.head_major:
         forms |= {f"heads_{name}": plan.store_by_head_gather for name, plan in by_row.items()}
@@ -76,7 +81,8 @@ def build_row_case(workload: RowWorkload, **options: object) -> Case:
     tiles = jax.ShapeDtypeStruct((rows.num_tiles, *tile_shape), dtype)
     packed = jax.ShapeDtypeStruct((rows.total_rows, *workload.row), dtype)
 
-    check = differs_from(rows.load_by_gather if workload.reads_packed else rows.store_by_scatter)
+    reference = rows.load_by_gather if workload.reads_packed else rows.store_by_scatter
+    check = differs_from(reference)
     ours = Form(OURS, _our_function(workload.op, rows, packed, **options), check)
     return Case(
         name=workload.name,
@@ -85,5 +91,6 @@ def build_row_case(workload: RowWorkload, **options: object) -> Case:
         arguments=(packed if workload.reads_packed else tiles, cumulative(lengths)),
         forms=(ours, *peer_forms(_xla_functions(workload, rows, len(lengths)), check)),
         footprint=footprint,
+        reference=reference,
         floor_bytes=footprint.floor_bytes(workload.op),
     )

@@ -53,7 +53,7 @@ def without_peers(case: Case) -> Case:
 
 
 @contextmanager
-def _recording_errors(row: Row, name: str) -> Iterator[None]:
+def recording_errors(row: Row, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -63,7 +63,7 @@ def _recording_errors(row: Row, name: str) -> Iterator[None]:
 def _check_forms(compiled: CompiledCase, row: Row, repeat_check: bool) -> list[_Checked]:
     checked, arguments = [], None
     for form in compiled.case.forms:
-        with _recording_errors(row, form.name):
+        with recording_errors(row, form.name):
             compiled.check(form)
             if repeat_check and not form.is_peer:
                 compiled.check_repeats(form)
@@ -81,14 +81,14 @@ def _record_timings(checked: Sequence[_Checked]) -> None:
 
 def _run_batch(batch: Sequence[CompiledCase], repeat_check: bool) -> list[Row]:
     cases = [each.case for each in batch]
-    rows = [Row(case.name, case.group, case.hard_for_xla, case.floor_bytes) for case in cases]
+    rows = [Row(c.name, c.group, c.description, c.hard_for_xla, c.floor_bytes) for c in cases]
     checked = [_check_forms(each, row, repeat_check) for each, row in zip(batch, rows, strict=True)]
     try:
         _record_timings([form for forms in checked for form in forms])
     except Exception:
         # One case can spoil the shared trace. Separate traces tell which.
         for row, forms in zip(rows, checked, strict=True):
-            with _recording_errors(row, "trace"):
+            with recording_errors(row, "trace"):
                 _record_timings(forms)
     for case, row in zip(cases, rows, strict=True):
         peers = sum(form.is_peer for form in case.forms)
@@ -107,13 +107,16 @@ def _batches(compiled: Sequence[CompiledCase]) -> Iterator[list[CompiledCase]]:
             batch, held = [], 0
 
 
-def run_cases(cases: Sequence[Case], repeat_check: bool = False) -> Iterator[Row]:
+def run_compiled(compiled: Sequence[CompiledCase], repeat_check: bool = False) -> Iterator[Row]:
     """Yields a row per case as it is ready. A failure is recorded in its row, never raised."""
-    compiled = compile_cases(cases)
-    with progress("timing", len(cases)) as bar:
+    with progress("timing", len(compiled)) as bar:
         for batch in _batches(compiled):
             yield from _run_batch(batch, repeat_check)
             bar.update(len(batch))
+
+
+def run_cases(cases: Sequence[Case], repeat_check: bool = False) -> Iterator[Row]:
+    return run_compiled(compile_cases(cases), repeat_check)
 
 
 def copy_bandwidth(scale: float = 1.0) -> float:

@@ -51,7 +51,7 @@ def repeatable(function: Callable[..., Any], arguments: list[Any], donates: bool
     return call
 
 
-def _seconds_per_call(call: Call, count: int) -> float:
+def seconds_per_call(call: Call, count: int) -> float:
     start = time.perf_counter()
     for _ in range(count - 1):
         call()
@@ -66,11 +66,11 @@ def _is_hopeless(seconds: float) -> bool:
 def wall_time(call: Call) -> Timing:
     """Time per call, when calls follow one another without waiting."""
     jax.block_until_ready(call())
-    once = _seconds_per_call(call, 1)
+    once = seconds_per_call(call, 1)
     if _is_hopeless(once):
         return Timing(once * 1e6)
     count = min(MAX_CALLS_PER_ROUND, 1 + int(ROUND_SECONDS / once))
-    return Timing(median(_seconds_per_call(call, count) for _ in range(WALL_ROUNDS)) * 1e6)
+    return Timing(median(seconds_per_call(call, count) for _ in range(WALL_ROUNDS)) * 1e6)
 
 
 def with_events(timing: Timing, calls: Sequence[Sequence[Event]]) -> Timing:

@@ -9,6 +9,11 @@ from typing import Any
 
 BOX_OPS = ("load", "store", "add", "copy")
 ROW_OPS = ("ragged_load", "ragged_store", "unpack", "pack")
+# What a mode runs by default when it needs each operation once.
+ONE_OF_EACH_OP = (
+    *("kda_load_mixed", "kda_store_mixed", "unpack_hidden", "pack_hidden"),
+    *("load_2d_halo", "store_2d_odd", "add_2d_halo", "copy_2d_odd"),
+)
 
 
 class UnknownNameError(LookupError):
@@ -61,6 +66,7 @@ class RowWorkload(_Named):
     lengths: dict[str, Any]
     tile_rows: int | None = None
     max_length: int | None = None
+    head_major: bool = True
 
     @property
     def is_tiled(self) -> bool:
