@@ -61,6 +61,24 @@ def test_every_bit_pattern_of_a_narrow_float_survives(ops, dtype):
     assert_same_bits(round_trips(x, offsets, cu_seqlens), (x, x))
 
 
+@pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.float16, jnp.bfloat16, jnp.float32])
+@pytest.mark.parametrize("width", [3, 46])
+def test_choosing_between_data_and_fill_keeps_nans_and_denormals(implementation, dtype, width):
+    """In the scalar end of a vectorized loop, a compiler may widen a float to select it."""
+
+    def program(ops, x, offsets, cu_seqlens):
+        return (
+            ops.tile_load(x, offsets, (600,), fill_value=1),
+            ops.tile_copy(new_like(x), x, offsets + 1, offsets, (600,), fill_value=1),
+            ops.ragged_load(x, cu_seqlens, 64, fill_value=1),
+            ops.unpack(x, cu_seqlens, 700, padding_side="left", fill_value=1),
+        )
+
+    x = noise(np.random.default_rng(0), (1200, width), dtype)
+    arrays = x, np.int32([[-5], [610]]), np.int32([0, 500, 1200])
+    assert_matches_reference(program, implementation, {"noise": arrays})
+
+
 @pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
 def test_prng_keys_are_copied_as_their_data(implementation, generator):
     keys = [jax.random.split(jax.random.key(seed, impl=generator), (16, 16)) for seed in (0, 1)]

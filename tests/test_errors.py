@@ -154,7 +154,7 @@ def test_tile_add_refuses_what_has_no_sum(dtype, name):
 
 def test_the_kernels_refuse_sub_byte_dtypes():
     with pytest.raises(EITHER, match="int4"):
-        call("tile_load", x=X.astype(jnp.int4), implementation="ffi")
+        call("tile_load", x=np.ones(X.shape, jnp.int4), implementation="ffi")
 
 
 @pytest.mark.parametrize(
