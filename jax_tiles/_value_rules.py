@@ -1,0 +1,117 @@
+"""Rules about index values: a `ValueError` for concrete ones, a checkify report for traced ones.
+
+A rule is a generator of `(breach, message)`, written once for NumPy and `jax.numpy`.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_tiles import _indices
+from jax_tiles._indices import Indices
+
+Breaches = Iterator[tuple[Any, str]]
+
+
+def enforce(
+    rule: Callable[..., Breaches], name: str, values: Indices, *static: Any, **others: Indices
+) -> None:
+    """Applies `rule(xp, values, *static, **others)`, whose messages describe `name`."""
+    arrays = {key: _indices.on_host(value) for key, value in others.items()}
+    known = _indices.on_host(values)
+    if known is None or any(array is None for array in arrays.values()):
+        others = {key: _indices.for_jit(value) for key, value in others.items()}
+        _report(rule, static, _indices.for_jit(values), others)
+    elif not any(map(jax.export.is_symbolic_dim, static)):
+        for breach, message in rule(np, known, *static, **arrays):
+            if np.count_nonzero(breach):
+                index = tuple(np.argwhere(breach)[0].tolist())
+                place = f"{name}{list(index)}" if index else name
+                shown = known[index] if index else np.array2string(known, threshold=16)
+                raise ValueError(f"{place} is {shown}, but {message}.")
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _report(rule: Callable[..., Breaches], static: Any, values: Any, others: Any) -> None:
+    """An unused slice that is out of range on a breach.
+
+    `checkify.index_checks` reports it, and otherwise it is dead code. `checkify.debug_check` would
+    add an effect, which takes the caller's whole function off jit's fast dispatch path.
+    """
+    for breach, _ in rule(jnp, values, *static, **others):
+        start = jnp.any(breach).astype(np.int32)
+        lax.dynamic_slice(jnp.zeros(1, np.int32), [start], [1], allow_negative_indices=False)
+
+
+def aligned_offsets(xp: Any, offsets: Indices, column: int, step: int) -> Breaches:
+    if offsets.dtype.itemsize < 4:
+        offsets = offsets.astype(np.int32)
+    on_inner_axis = xp.broadcast_to(np.arange(offsets.shape[-1]) == column, offsets.shape)
+    yield (
+        on_inner_axis & (offsets % step != 0),
+        f"aligned=True needs a multiple of {step} (16 bytes) there; round it, or drop aligned",
+    )
+
+
+def aligned_extents(xp: Any, extents: Indices, column: int, step: int, size: int) -> Breaches:
+    return aligned_offsets(xp, xp.clip(_indices.to_int32(extents), 0, size), column, step)
+
+
+def ordered_offsets(xp: Any, cu_seqlens: Indices, total_rows: int) -> Breaches:
+    cu = _indices.to_int32(cu_seqlens)
+    yield (
+        (cu < -1) | (cu > total_rows),
+        f"offsets must lie between 0 and the row count, {total_rows}; pad with repeats or -1",
+    )
+    # As unsigned numbers, padding of -1 is above every offset.
+    unsigned = cu.astype(np.uint32)
+    yield (
+        unsigned[:-1] > unsigned[1:],
+        "offsets must never decrease, and -1 may only pad the end; pass a running total",
+    )
+
+
+def _slot_sizes(xp: Any, cu_seqlens: Indices) -> Any:
+    cu = _indices.to_int32(cu_seqlens)
+    return xp.maximum(cu[1:] - cu[:-1], 0)
+
+
+def lengths_fit(xp: Any, lengths: Indices, *, cu_seqlens: Indices) -> Breaches:
+    lengths = _indices.to_int32(lengths)
+    yield (
+        (lengths < -1) | (lengths > _slot_sizes(xp, cu_seqlens)),
+        "a length must be -1, or lie between 0 and the size of its slot in cu_seqlens",
+    )
+
+
+def _lengths(xp: Any, cu_seqlens: Indices, lengths: Indices | None) -> Any:
+    if lengths is None:
+        return _slot_sizes(xp, cu_seqlens)
+    return xp.maximum(_indices.to_int32(lengths), 0)
+
+
+def tiles_fit(
+    xp: Any, cu_seqlens: Indices, tile_rows: int, num_tiles: int, *, lengths: Indices = None
+) -> Breaches:
+    needed = -(-_lengths(xp, cu_seqlens, lengths) // tile_rows).sum()
+    yield (
+        needed > num_tiles,
+        f"its sequences need {needed if xp is np else 'more'} tiles of {tile_rows} rows and "
+        f"num_tiles is {num_tiles}; provide more tiles",
+    )
+
+
+def sequences_fit(
+    xp: Any, cu_seqlens: Indices, max_length: int, *, lengths: Indices = None
+) -> Breaches:
+    longest = _lengths(xp, cu_seqlens, lengths).max(initial=0)
+    yield (
+        longest > max_length,
+        f"a sequence has {longest if xp is np else 'more'} rows and max_length is {max_length}; "
+        "pad to a greater length, or pass truncate=True",
+    )
