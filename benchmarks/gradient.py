@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import jax
@@ -56,6 +57,14 @@ def _differentiated(case: Case, position: int, name: str, floor_bytes: int) -> C
     )
 
 
+def _with_manual_forms(derived: Case, forms: Iterable[Form], adapt: Callable = lambda f: f) -> Case:
+    """Adds transposes written by hand, which can gather where the derived ones scatter."""
+    manual = {f"manual_{form.name}": adapt(form.function) for form in forms if form.is_peer}
+    return replace(
+        derived, forms=(*derived.forms, *peer_forms(manual, derived.forms[0].count_wrong))
+    )
+
+
 def gradient_cases(workload: Workload, **options: object) -> list[Case]:
     """The gradient of the source and, for a store, that of `dst`, made in place."""
     case, name = build(workload, **options), f"grad_{workload.name}"
@@ -63,10 +72,7 @@ def gradient_cases(workload: Workload, **options: object) -> list[Case]:
     if isinstance(workload, RowWorkload):
         transposed = build(replace(workload, op=TRANSPOSED_OP[workload.op]))
         derived = _differentiated(case, source, name, transposed.floor_bytes)
-        # A transpose written by hand can gather where the derived one scatters.
-        by_hand = {f"manual_{f.name}": f.function for f in transposed.forms if f.is_peer}
-        forms = peer_forms(by_hand, derived.forms[0].count_wrong)
-        return [replace(derived, forms=(*derived.forms, *forms))]
+        return [_with_manual_forms(derived, transposed.forms)]
 
     floor_bytes = {
         "load": bytes_of.live + bytes_of.array,
@@ -74,8 +80,13 @@ def gradient_cases(workload: Workload, **options: object) -> list[Case]:
     }.get(workload.op, bytes_of.floor_bytes("load"))
     cases = [_differentiated(case, source, name, floor_bytes)]
     if workload.op == "store":
+        tiles = case.arguments[1]
+
+        def storing_zeros(store: Function) -> Function:
+            return lambda dst, at: store(dst, jnp.zeros(tiles.shape, tiles.dtype), at)
+
         cleared = _differentiated(case, 0, f"grad_dst_{workload.name}", bytes_of.touched)
-        cases.append(replace(cleared, donates=True))
+        cases.append(_with_manual_forms(replace(cleared, donates=True), case.forms, storing_zeros))
     return cases
 
 

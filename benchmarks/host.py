@@ -45,6 +45,11 @@ def _interleaved_us(calls: list[Call], count: int) -> list[float]:
     return [median(seconds) * 1e6 for seconds in zip(*rounds, strict=True)]
 
 
+def _quickest_peer(compiled: CompiledCase, names: list[str]) -> str:
+    calls = [compiled.bind(compiled.case.form(name), compiled.arguments()) for name in names]
+    return min(zip(_interleaved_us(calls, CALLS_PER_ROUND), names, strict=True))[1]
+
+
 def _compile_ms(case: Case, form: Form) -> float:
     seconds = []
     for _ in range(COMPILATIONS):
@@ -93,7 +98,7 @@ def main(options: argparse.Namespace) -> int:
     with progress("host costs", len(rows)) as bar:
         for each, row in zip(compiled, rows, strict=True):
             if not row.failed:
-                quickest = min(row.peers, key=lambda name: row.peers[name].wall_us)
+                quickest = _quickest_peer(each, list(row.peers))
                 ours, xla = _host_costs(each, [each.case.form(OURS), each.case.form(quickest)])
                 lines.append(_cells(row.name, quickest, ours, xla))
                 saved["operations"][row.name] = {OURS: asdict(ours), quickest: asdict(xla)}

@@ -14,9 +14,9 @@ from jax import lax
 Combine = Literal["set", "add", "min", "max"]
 
 
-def select_cells(mask: jax.Array, x: jax.Array, otherwise: jax.Array | int = 0) -> jax.Array:
-    """A `where` whose mask covers the leading axes."""
-    return jnp.where(jnp.expand_dims(mask, range(mask.ndim, x.ndim)), x, otherwise)
+def select_cells(mask: jax.Array, x: jax.Array) -> jax.Array:
+    """Zeroes `x` where `mask`, which covers its leading axes, is false."""
+    return jnp.where(jnp.expand_dims(mask, range(mask.ndim, x.ndim)), x, 0)
 
 
 @dataclass(frozen=True)
@@ -135,8 +135,9 @@ def ordered_store(
     numbers = jnp.arange(math.prod(cells)).reshape(cells)
     nobody = jnp.full(dst.shape[: len(elements.tile)], -1)
     winner = elements.scatter(nobody, numbers, offsets, "max")
-    written = tiles.reshape(-1, *tiles.shape[len(cells) :])[winner]
-    return select_cells(winner >= 0, written, dst)
+    # Adding the winners to zeros, unlike gathering them, has a fast transpose.
+    winners = select_cells(elements.gather(winner, offsets) == numbers, tiles)
+    return elements.scatter(select_cells(winner < 0, dst), winners, offsets, "add")
 
 
 def count_unexplained(
