@@ -67,11 +67,12 @@ def assert_matches_reference(program, implementation, cases):
         raise AssertionError("\n".join([f"{len(failures)} results differ", *failures[:12]]))
 
 
-def parametrize_paths(argument, *, everywhere, kernels_only, quick=()):
+def parametrize_paths(argument, *, kernels_only, everywhere=None, quick=()):
     """Parametrizes `implementation` and `argument` by two dicts of named shapes.
 
     The XLA forms have one path for all sizes, so they skip the shapes of `kernels_only`.
     """
+    everywhere = everywhere or {}
     assert set(quick) <= {*everywhere, *kernels_only}
     kernel_runs = [
         pytest.param("ffi", value, id=f"ffi-{name}", marks=[pytest.mark.quick] * (name in quick))

@@ -63,14 +63,14 @@ def combinations(shapes, mappings):
 
 FEW_BOXES = {"few": Boxes(float32, (2, 19, 23), (6, 5), (2, 6), axes=(2, 1))}
 PLANNED_BOXES = {
-    "dense": Boxes(bfloat16, (50, 61), (4, 6), (400,)),
-    "hashed": Boxes(float32, (300, 401), (3, 4), (2100,)),
+    "dense": Boxes(bfloat16, (170, 261), (4, 6), (1500,)),
+    "hashed": Boxes(float32, (300, 401), (3, 4), (1100,)),
 }
 FEW_ROWS = {"few": Rows(float32, (90, 3), 5, 8)}
 KERNEL_ROWS = {
     "warp": Rows(bfloat16, (150, 3, 128), 4, 16, head_major=True),
     "gate": Rows(float32, (150, 5), 6, 16, head_major=True),
-    "planned": Rows(float32, (900, 2), 300, 4),
+    "planned": Rows(float32, (2500, 2), 1100, 4),
     "planned_in_many_blocks": Rows(bfloat16, (6000,), 5000, 2),
 }
 MAIN_MAPPINGS = ("data", "indices", "all_on_later_axes")
@@ -113,7 +113,7 @@ def test_vmap_of_boxes(implementation, case):
     assert_matches_reference(program, implementation, cases)
 
 
-@parametrize_paths("case", everywhere={}, kernels_only=combinations(FEW_BOXES, MAPPINGS))
+@parametrize_paths("case", kernels_only=combinations(FEW_BOXES, MAPPINGS))
 def test_vmap_of_disjoint_stores(implementation, case):
     boxes, mapping = case
 

@@ -1,5 +1,7 @@
 """N-D tiles against the reference, on shapes chosen to reach each path of the kernels."""
 
+import functools
+
 import box_cases
 import numpy as np
 import pytest
@@ -40,83 +42,98 @@ RANKS = {
     "mat66": Boxes(float32, (500, 6, 6), (64,), (12,)),
 }
 
-# Past a few hundred tiles, a plan bins them by origin: in a table if they are dense, else hashed.
+# Where scanning all offsets would cost too much, a plan bins the tiles by origin: in a table if
+# they are dense, else hashed. Up to 1,024 tiles only sums get one, and one block makes it.
 PLANS = {
     "sparse_scan": Boxes(float32, (700, 901), (9, 14), (60,)),
-    "dense_plan_in_one_block": Boxes(float32, (101, 151), (6, 10), (600,)),
-    "dense_plan_in_many_blocks": Boxes(uint8, (200, 301), (5, 9), (2500,)),
-    "dense_plan_rank_3": Boxes(bfloat16, (2, 30, 31, 32), (3, 4, 5), (2100,), axes=(3, 1, 2)),
-    "dense_plan_aligned": Boxes(float32, (3000, 16), (2, 8), (2100,), aligned=True),
-    "hashed_plan_in_one_block": Boxes(bfloat16, (600, 701), (4, 5), (600,)),
-    "hashed_plan_in_many_blocks": Boxes(float32, (900, 803), (3, 7), (2500,)),
-    "hashed_plan_rank_1": Boxes(uint8, (1_000_003,), (21,), (2100,)),
-    "planned_tiles_larger_than_array": Boxes(float32, (3, 5), (7, 6), (2100,)),
-    "deep_overlap": Boxes(bfloat16, (20, 27), (12, 16), (2500,)),
-    "deep_overlap_in_one_block": Boxes(float32, (90,), (70,), (900,)),
+    "dense_scan": Boxes(float32, (101, 151), (6, 10), (600,)),
+    "hashed_plan_in_one_block": Boxes(float32, (1100, 1101), (9, 10), (1000,)),
+    "dense_plan": Boxes(uint8, (200, 301), (5, 9), (2500,)),
+    "dense_plan_rank_3": Boxes(bfloat16, (2, 30, 31, 32), (3, 4, 5), (1100,), axes=(3, 1, 2)),
+    "dense_plan_aligned": Boxes(float32, (1000, 16), (2, 8), (1100,), aligned=True),
+    "dense_plan_zeroing_by_cell": Boxes(float32, (400, 501), (9, 15), (1500,)),
+    "hashed_plan": Boxes(float32, (900, 803), (3, 7), (2500,)),
+    "hashed_plan_rank_1": Boxes(uint8, (1_000_003,), (21,), (1100,)),
+    "planned_tiles_larger_than_array": Boxes(float32, (3, 5), (7, 6), (1100,)),
+    "deep_overlap": Boxes(bfloat16, (20, 27), (12, 16), (1500,)),
+    "deep_overlap_scan": Boxes(float32, (90,), (70,), (900,)),
 }
 
-paths = parametrize_paths(
-    "boxes",
-    everywhere=ORDINARY,
-    kernels_only=COPY_WIDTHS | RANKS | PLANS,
-    quick=(
-        "rows_of_vectors",
-        "dense_plan_in_one_block",
-        "hashed_plan_in_many_blocks",
-        "rows_of_bytes",
-        "deep_overlap",
-    ),
-)
+# Small jobs take small blocks. From about 4 MB each thread has all its loads in flight.
+FULL_BLOCKS = {
+    "vectors": Boxes(float32, (150, 140, 32), (9, 7), (600,)),
+    "words": Boxes(float32, (1000, 1051), (37, 33), (1000,)),
+    "bytes": Boxes(uint8, (1200, 1201, 3), (31, 45), (1200,)),
+}
 
 
-@paths
+def paths(*quick):
+    kernels_only = COPY_WIDTHS | RANKS | PLANS
+    return parametrize_paths("boxes", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick)
+
+
+@paths("rows_of_bytes", "rows_of_words", "rows_of_vectors")
 def test_loads(implementation, boxes):
     box_cases.check_loads(implementation, boxes)
 
 
-@paths
+@paths("rows_of_bytes", "rows_of_vectors", "dense_plan_zeroing_by_cell", "hashed_plan")
 def test_ordered_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes)
 
 
-@paths
+@paths("aligned")
 def test_disjoint_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes, DISJOINT, disjoint=True)
 
 
-@paths
+@paths("rows_of_words")
 def test_ordered_copies(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (scattered, piles))
 
 
-@paths
+@paths("rows_of_bytes")
 def test_disjoint_copies(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
 
 
-@paths
+@paths("rows_of_bytes", "sparse_scan", "dense_plan", "hashed_plan_in_one_block", "deep_overlap")
 def test_adds(implementation, boxes):
     box_cases.check_adds(implementation, boxes)
 
 
-@paths
+@paths("rows_of_words", "dense_plan")
 def test_store_gradients(implementation, boxes):
     box_cases.check_store_gradients(implementation, boxes)
 
 
+@parametrize_paths("boxes", kernels_only=FULL_BLOCKS)
+def test_jobs_big_enough_for_full_blocks(implementation, boxes):
+    box_cases.check_loads(implementation, boxes, (scattered,))
+    box_cases.check_stores(implementation, boxes, (scattered, piles))
+    box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
+    box_cases.check_adds(implementation, boxes, (scattered,))
+    box_cases.check_store_gradients(implementation, boxes, (scattered,))
+
+
 @parametrize_paths(
     "boxes",
-    everywhere={},
     kernels_only={
         "unaligned_words": Boxes(float32, (2900, 3001), (47, 43), (4300,)),
-        "narrow_bytes": Boxes(uint8, (2600, 2500, 3), (96, 12), (5800,)),
-        "sparse_frames": Boxes(bfloat16, (30_000_001,), (4001,), (2300,)),
+        "narrow_bytes": Boxes(uint8, (3300, 3301, 3), (288, 12), (3400,)),
+        "overlapping_frames": Boxes(float32, (1_100_000, 4), (2500,), (900,)),
     },
 )
 def test_copies_big_enough_to_run_in_array_order(implementation, boxes):
     box_cases.check_loads(implementation, boxes, (scattered,), modes=("fill", "wrap"))
     box_cases.check_stores(implementation, boxes, (shifted_grid,), disjoint=True)
     box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
+
+
+@pytest.mark.parametrize("implementation", ["ffi"])
+def test_sums_deep_enough_for_both_a_plan_and_slices(implementation):
+    boxes = Boxes(bfloat16, (120, 201), (5, 9), (45_000,))
+    box_cases.check_adds(implementation, boxes, (scattered,))
 
 
 def store_add_and_gradients(ops, dst, tiles, offsets, extents):
@@ -136,7 +153,7 @@ def integer_data(rng, boxes):
 
 @pytest.mark.parametrize("implementation", ["ffi"])
 @pytest.mark.parametrize(
-    "count", [2, 32, 33, 255, 256, 257, 512, 513, 1023, 1024, 1025, 2048, 2049, 4097, 40_000]
+    "count", [2, 32, 33, 64, 65, 256, 257, 512, 513, 1024, 1025, 2048, 2049, 40_000]
 )
 def test_tile_counts_around_the_planning_thresholds(implementation, count):
     rng = np.random.default_rng(count)
@@ -155,7 +172,7 @@ def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     boxes = Boxes(float32, (60, 90), (12, 40), (count,))
     corner, data = np.array([17, 23]), integer_data(rng, boxes)
     cases = {}
-    for holes in (1, 31, 32, 33, 64, 65, 127, 128, 129, 199):
+    for holes in (1, 31, 32, 33, 63, 64, 65, 127, 128, 129, 199):
         offsets, extents = np.full((count, 2), -50), np.ones((count, 2))
         offsets[0], extents[0] = corner, boxes.tile
         cells = np.unravel_index(rng.choice(12 * 40, holes, replace=False), boxes.tile)
@@ -164,13 +181,31 @@ def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     assert_matches_reference(store_add_and_gradients, implementation, cases)
 
 
+@pytest.mark.parametrize("implementation", ["ffi"])
+@pytest.mark.parametrize(
+    "boxes",
+    [Boxes(float32, (90, 101), (3, 5), (1000,)), Boxes(float32, (200, 201), (2, 3), (1024,))],
+    ids=["dense", "hashed"],
+)
+def test_many_batch_items_each_planned_in_one_block(implementation, boxes):
+    def program(ops, *arrays):
+        operations = functools.partial(store_add_and_gradients, ops, extents=None)
+        return ops.vmap(operations, (None, None, 0))(*arrays)
+
+    rng = np.random.default_rng(0)
+    offsets = np.stack([boxes.indices(place(rng, boxes)) for place in (scattered, piles) * 12])
+    assert_matches_reference(
+        program, implementation, {"mixed": (*integer_data(rng, boxes), offsets)}
+    )
+
+
 @pytest.mark.parametrize("count", [200, 2100])
 def test_one_odd_tile_in_a_pile_still_hides_its_part(implementation, count):
     rng = np.random.default_rng(0)
     boxes = Boxes(float32, (60, 90), (12, 20), (count,))
     data = integer_data(rng, boxes)
     cases = {}
-    for odd in (1, 31, 32, 33, 127, 128, 129, count - 1):
+    for odd in (1, 31, 32, 33, 64, 65, 127, 128, 129, count - 1):
         offsets = np.full((count, 2), (27, 45))
         offsets[0], offsets[odd] = (20, 30), (13, 15)
         cases[f"tile {odd} apart"] = (*data, boxes.indices(offsets), None)

@@ -15,11 +15,11 @@ ORDINARY = {
     "too_few_tiles": Rows(float32, (300, 64), 10, 16, num_tiles=11),
 }
 
-# Rows of whole 16-byte vectors, in tiles of a few KB or more, go through the store warp.
+# Rows of four or more whole vectors, in tiles of a few KB or more, go through the store warp.
 STORE_WARP = {
     "warp_rows": Rows(bfloat16, (900, 4, 64), 11, 16),
-    "warp_16_byte_rows": Rows(float32, (9000, 4), 6, 1000),
-    "warp_48_byte_rows": Rows(uint8, (3000, 48), 7, 257),
+    "warp_64_byte_rows": Rows(float32, (5000, 16), 6, 1000),
+    "warp_80_byte_rows": Rows(uint8, (3000, 80), 7, 257),
     "warp_rows_of_an_odd_vector_count": Rows(float32, (500, 4 * 67), 8, 24),
     "warp_64_kib_rows": Rows(float32, (40, 16384), 5, 3),
     "warp_one_row_tiles": Rows(float32, (70, 2052), 6, 1),
@@ -28,11 +28,10 @@ STORE_WARP = {
     "warp_300_heads": Rows(uint8, (60, 300, 80), 4, 7, head_major=True),
     "warp_one_head": Rows(float32, (500, 1, 96), 7, 32, head_major=True),
     "warp_tall_heads": Rows(bfloat16, (2500, 3, 40), 4, 300, head_major=True),
-    "warp_wide_heads": Rows(float32, (60, 3, 5, 1028), 4, 5, head_major=True),
+    "warp_wide_heads": Rows(float32, (60, 3, 4, 128), 4, 5, head_major=True),
     "warp_one_row_heads": Rows(bfloat16, (90, 20, 128), 6, 1, head_major=True),
     "warp_too_few_tiles": Rows(bfloat16, (500, 5, 64), 9, 16, head_major=True, num_tiles=13),
     "warp_spare_tiles": Rows(bfloat16, (200, 256), 3, 16, num_tiles=50),
-    "warp_many_blocks": Rows(bfloat16, (12_000, 2, 128), 300, 16, head_major=True),
 }
 
 # Head-major tiles with under 64 bytes a head are transposed in shared memory.
@@ -59,6 +58,9 @@ PLAIN = {
     "head_major_without_heads": Rows(bfloat16, (300,), 8, 16, head_major=True),
     "points": Rows(float32, (3000, 3), 30, 128),
     "small_aligned_tiles": Rows(float32, (600, 4), 20, 4),
+    "tall_tiles_of_one_vector": Rows(float32, (9000, 4), 6, 1000),
+    "tall_tiles_of_three_vectors": Rows(uint8, (3000, 48), 7, 257),
+    "heads_too_wide_for_tma": Rows(float32, (40, 3, 5, 516), 4, 5, head_major=True),
     "92_byte_rows": Rows(bfloat16, (600, 46), 12, 64),
     "92_byte_heads": Rows(bfloat16, (300, 3, 46), 7, 16, head_major=True),
     "65_byte_heads": Rows(uint8, (300, 5, 65), 7, 12, head_major=True),
@@ -67,31 +69,48 @@ PLAIN = {
     "more_sequences_than_rows": Rows(float32, (20, 5), 200, 4),
 }
 
-# Kernels plan for themselves up to 256 sequences; then one block plans, and then many.
+# Small jobs plan up to 1,024 sequences in the copy kernel. Past that, each planning block takes
+# 4,096 offsets, and more than a dozen blocks need a pass of their own for the running maximum.
 PLANS = {
     "256_sequences": Rows(int32, (3000,), 256, 8),
     "257_sequences": Rows(uint8, (3000, 3), 257, 8),
     "1024_sequences": Rows(bfloat16, (5000, 3), 1024, 4, head_major=True),
     "1025_sequences": Rows(float32, (5000, 4), 1025, 5, num_tiles=700),
-    "4096_sequences": Rows(bfloat16, (9000,), 4096, 3),
-    "4097_sequences": Rows(int32, (9000,), 4097, 3),
-    "20000_sequences": Rows(uint8, (30_000, 2), 20_000, 7),
+    "planned_warp": Rows(bfloat16, (3000, 2, 64), 1100, 8, head_major=True),
+    "planned_gate": Rows(float32, (5000, 3), 1100, 4, head_major=True),
+    "4095_sequences": Rows(bfloat16, (9000,), 4095, 3),
+    "4096_sequences": Rows(int32, (9000,), 4096, 3),
+    "13000_sequences": Rows(uint8, (20_000, 2), 13_000, 7),
+    "55000_sequences": Rows(uint8, (60_000,), 55_000, 3),
 }
 
-tile_paths = parametrize_paths(
-    "rows",
-    everywhere=ORDINARY,
-    kernels_only=STORE_WARP | TRANSPOSED | PLAIN,
-    quick=("warp_heads", "warp_rows", "heads_of_6_bytes"),
-)
+# Small jobs take small blocks. From about 4 MB each thread has all its loads in flight, and a
+# block of the store warp takes several tiles: with the smallest, more than its ring has stages.
+FULL_BLOCKS = {
+    "warp_ring_wraps": Rows(bfloat16, (30_000, 64), 900, 16),
+    "warp_ring_wraps_by_head": Rows(bfloat16, (22_000, 3, 32), 200, 12, head_major=True),
+    "warp_large_stages": Rows(bfloat16, (2500, 12, 128), 300, 16, head_major=True),
+    "vectors": Rows(float32, (280_000, 4), 30, 500),
+    "words": Rows(float32, (380_000, 3), 30, 900),
+    "bytes": Rows(uint8, (900_000, 5), 30, 2000),
+    "odd_heads": Rows(bfloat16, (9000, 5, 47), 30, 64, head_major=True),
+    "word_gate": Rows(float32, (90_000, 12), 200, 64, head_major=True),
+    "byte_gate": Rows(uint8, (140_000, 32), 200, 64, head_major=True),
+    "vector_heads": Rows(bfloat16, (30_000, 9, 8), 200, 16, head_major=True),
+}
 
 
-@tile_paths
+def tile_paths(*quick):
+    kernels_only = STORE_WARP | TRANSPOSED | PLAIN
+    return parametrize_paths("rows", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick)
+
+
+@tile_paths("warp_heads", "heads_of_4_bytes", "heads_of_6_bytes", "92_byte_heads")
 def test_tiles(implementation, rows):
     row_cases.check_tiles(implementation, rows)
 
 
-@tile_paths
+@tile_paths("tokens")
 def test_store_gradients(implementation, rows):
     row_cases.check_store_gradients(implementation, rows, (with_margins, wild))
 
@@ -110,13 +129,29 @@ def test_padding(implementation, rows):
     "rows",
     everywhere={"300_sequences": Rows(float32, (2000, 2), 300, 6)},
     kernels_only=PLANS,
-    quick=("257_sequences", "20000_sequences"),
+    quick=("55000_sequences",),
 )
 def test_plans(implementation, rows):
     cuts = (even, one_giant, out_of_order, wild)
     row_cases.check_table(implementation, rows, cuts)
     row_cases.check_tiles(implementation, rows, cuts)
     row_cases.check_padding(implementation, rows, cuts)
+
+
+@parametrize_paths("rows", kernels_only=FULL_BLOCKS, quick=("warp_ring_wraps_by_head",))
+def test_jobs_big_enough_for_full_blocks(implementation, rows):
+    row_cases.check_tiles(implementation, rows, (with_margins, even))
+
+
+@parametrize_paths(
+    "rows",
+    kernels_only={
+        "words": Rows(float32, (380_000, 3), 400, 1000),
+        "bytes": Rows(uint8, (3_000_000, 3), 2000, 1600),
+    },
+)
+def test_padding_big_enough_for_full_blocks(implementation, rows):
+    row_cases.check_padding(implementation, rows, (with_margins, even))
 
 
 @pytest.mark.parametrize(

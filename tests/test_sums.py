@@ -52,8 +52,8 @@ def test_every_numeric_dtype(implementation, dtype):
 @pytest.mark.parametrize("dtype", [*INTEGERS[:4], jnp.float16, jnp.bfloat16, *WIDE_FLOATS])
 @pytest.mark.parametrize(
     ("array", "tile", "count"),
-    [((70, 16), (30,), 2100), ((400, 501), (3, 7), 300)],
-    ids=["deep", "sparse"],
+    [((70, 16), (30,), 2100), ((400, 501), (3, 7), 1100), ((100, 101), (3, 7), 1100)],
+    ids=["deep", "sparse", "dense"],
 )
 def test_planned_sums_of_every_width(implementation, dtype, array, tile, count):
     check_sums(implementation, Boxes(dtype, array, tile, (count,)))
@@ -134,7 +134,7 @@ def test_cells_that_no_tile_touches_keep_their_bits(ops, dtype, count):
     [
         (Boxes(jnp.float32, (40, 40), (8, 8), (20_000,)), box_cases.one_spot),
         (Boxes(jnp.float32, (60, 61), (16, 20), (150,)), box_cases.scattered),
-        (Boxes(jnp.float32, (100, 101), (16, 20), (900,)), box_cases.scattered),
+        (Boxes(jnp.float32, (1000, 1051), (37, 33), (1000,)), box_cases.scattered),
         (Boxes(jnp.float32, (200, 201), (16, 20), (9000,)), box_cases.scattered),
         (Boxes(jnp.float32, (1200, 1201), (4, 6), (5000,)), box_cases.piles),
     ],
