@@ -126,7 +126,7 @@ def _transfer(eqn: Any, platform: str, num_devices: int) -> Transfer:
     signature = primitive.signature(*avals, **params)
     operands = signature.local_operands(avals)
     params = _lowering.local_params(signature, avals, params)
-    array, is_new = operands[0], not is_array(avals[0])
+    array = operands[0]
 
     path = _kernels.CopyPath("gather and scatter", array.dtype.itemsize, None)
     if implementation == "xla":
@@ -141,16 +141,16 @@ def _transfer(eqn: Any, platform: str, num_devices: int) -> Transfer:
         implementation="xla" if obstacle else "ffi",
         path=path.path,
         width=path.width,
-        bytes_moved=_bytes_moved(primitive, operands, is_new, params),
+        bytes_moved=_bytes_moved(primitive, operands, params),
         reason=obstacle or path.reason,
     )
 
 
-def _bytes_moved(primitive: TilePrimitive, operands: list[Any], is_new: bool, params: Any) -> int:
+def _bytes_moved(primitive: TilePrimitive, operands: list[Any], params: Any) -> int:
     signature = primitive.signature(*operands, **params)
     tiles = math.prod(signature.tiles_shape)
     read = 0 if operands[primitive.num_data - 1] is None else tiles
-    if primitive.num_data < 2 or is_new:
+    if primitive.num_data < 2 or not is_array(operands[0]):
         written = sum(map(math.prod, signature.shapes))
     else:
         written = tiles

@@ -68,7 +68,18 @@ def _lower(
 
     explicit = _sharding.mesh_of(avals).explicit_axes
     call = _sharding.per_device(run, signature, avals) if explicit else run
-    return mlir.lower_fun(lambda *arrays: call(*slots.fill(arrays)))(ctx, *values)
+    results = mlir.lower_fun(lambda *arrays: call(*slots.fill(arrays)))(ctx, *values)
+    mlir.ir.InsertionPoint.current.block.owner.operation.walk(_name_after_handler)
+    return results
+
+
+def _name_after_handler(op: Any) -> Any:
+    """A profile's events are named after locations, which would all say `ffi_call`."""
+    if op.name == "stablehlo.custom_call":
+        handler = op.attributes["call_target_name"].value
+        if handler.startswith("jax_tiles_"):
+            op.location = mlir.ir.Location.name(handler)
+    return mlir.ir.WalkResult.ADVANCE
 
 
 def _num_devices(ctx: mlir.LoweringRuleContext) -> int:

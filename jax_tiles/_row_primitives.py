@@ -19,7 +19,7 @@ def tiles_shape(packed: Sequence[Any], layout: Layout, count: Any, rows: Any) ->
 
 def _check_counts(batch: tuple[int, ...], cu_seqlens: Any, count: int) -> None:
     check_tile_count((*batch, count), _kernels.MAX_TILES)
-    check_tile_count((*batch, cu_seqlens.shape[-1]), _kernels.MAX_TILES, "offsets in cu_seqlens")
+    check_tile_count((*batch, cu_seqlens.shape[-1] - 1), _kernels.MAX_SEQUENCES, "sequences")
 
 
 class _Geometry:

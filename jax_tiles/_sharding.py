@@ -56,10 +56,11 @@ class Signature:
         """The shape and dtype of what each device works on."""
         split, mesh = self.local_axes(operands), mesh_of(operands)
 
-        def local(aval: Any, labels: Labels) -> jax.ShapeDtypeStruct:
+        def local(aval: Any, labels: Labels) -> Any:
             sharding = NamedSharding(mesh, _spec(labels, split))
             shape = sharding.shard_shape(aval.shape) if split else aval.shape
-            return jax.ShapeDtypeStruct(shape, aval.dtype)
+            kind = jax.core.ShapedArray if is_array(aval) else jax.ShapeDtypeStruct
+            return kind(shape, aval.dtype)
 
         pairs = zip(operands, self.operands, strict=True)
         return [None if aval is None else local(aval, labels) for aval, labels in pairs]
@@ -99,6 +100,13 @@ def shard_like(array: jax.Array, aval: Any) -> jax.Array:
         return array
     mesh = mesh_of([aval, jax.typeof(array)])
     return jax.reshard(array, NamedSharding(mesh, aval.sharding.spec))
+
+
+def replicate(array: jax.Array) -> jax.Array:
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec.partitions):
+        return array
+    return jax.reshard(array, NamedSharding(sharding.mesh, PartitionSpec()))
 
 
 def per_device(

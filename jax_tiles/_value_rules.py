@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_tiles import _indices
+from jax_tiles import _indices, _sharding
 from jax_tiles._indices import Indices
 
 Breaches = Iterator[tuple[Any, str]]
@@ -43,9 +43,10 @@ def _report(rule: Callable[..., Breaches], static: Any, values: Any, others: Any
     `checkify.index_checks` reports it, and otherwise it is dead code. `checkify.debug_check` would
     add an effect, which takes the caller's whole function off jit's fast dispatch path.
     """
+    values, others = jax.tree.map(_sharding.replicate, (values, others))
     for breach, _ in rule(jnp, values, *static, **others):
         start = jnp.any(breach).astype(np.int32)
-        lax.dynamic_slice(jnp.zeros(1, np.int32), [start], [1], allow_negative_indices=False)
+        lax.dynamic_slice(start[None], [start], [1], allow_negative_indices=False)
 
 
 def aligned_offsets(xp: Any, offsets: Indices, column: int, step: int) -> Breaches:

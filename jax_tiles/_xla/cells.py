@@ -55,8 +55,12 @@ class Cells:
             self._with_sizes([1] * len(self.axes)),
             mode="clip",
         )
-        live = jnp.expand_dims(self.live, self._carried_in_tiles())
-        return lax.select(jnp.broadcast_to(live, tiles.shape), tiles, filled)
+        if array.dtype == np.uint16 and fill != 0:
+            # On the CPU, LLVM turns a choice of bits or a constant into one of bfloat16s, which
+            # changes NaNs and denormals. No square is 5 modulo 8, but it cannot tell.
+            never = jnp.square(self.positions[0]) == 5
+            filled = lax.select(self._per_element(never), jnp.zeros_like(filled), filled)
+        return lax.select(self._per_element(self.live), tiles, filled)
 
     def scatter(
         self,
@@ -105,6 +109,9 @@ class Cells:
         others = len(self.axes) - 1
         shape = self._with_sizes([count, *[1] * others])
         return Cells(shape, self.axes, (slots, *[jnp.zeros_like(slots)] * others), self.live)
+
+    def _per_element(self, mask: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(jnp.expand_dims(mask, self._carried_in_tiles()), self.tiles_shape)
 
     def _positions_or_outside(self) -> list[jax.Array]:
         first, *others = self.positions
