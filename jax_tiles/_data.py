@@ -98,7 +98,7 @@ def leaves(name: str, data: PyTree) -> list[Leaf]:
 
 
 def leaf_pairs(dst: PyTree, name: str, source: PyTree) -> list[tuple[Leaf, Leaf]]:
-    structure = jax.tree.structure(dst, is_leaf=_is_new)
+    structure: Any = jax.tree.structure(dst, is_leaf=_is_new)
     if structure != jax.tree.structure(source):
         raise ValueError(
             f"dst has structure {structure}, but {name} has {jax.tree.structure(source)}; give "
@@ -115,7 +115,7 @@ def leaf_pairs(dst: PyTree, name: str, source: PyTree) -> list[tuple[Leaf, Leaf]
 
 
 def like(data: PyTree, results: Iterable[jax.Array]) -> PyTree:
-    return jax.tree.structure(data).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(data), results)
 
 
 def check_shared(what: str, values: Iterable[tuple[Leaf, Any]]) -> None:

@@ -78,7 +78,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     }
 
     def call(tracers: dict[int, Any]) -> Any:
-        args, kwargs = structure.unflatten(tracers.get(i, leaf) for i, leaf in enumerate(leaves))
+        merged = [tracers.get(i, leaf) for i, leaf in enumerate(leaves)]
+        args, kwargs = jax.tree.unflatten(structure, merged)
         return fn(*args, **kwargs)
 
     with jax.disable_jit(False):
@@ -105,7 +106,8 @@ def _platform(arrays: Any) -> str:
         and not isinstance(getattr(array.sharding, "mesh", None), jax.sharding.AbstractMesh)
     ]
     device = devices[0] if devices else backend.get_default_device()
-    return "cuda" if "cuda" in device.client.platform_version.lower() else device.platform
+    is_nvidia = device.platform == "gpu" and "rocm" not in device.client.platform_version.lower()
+    return "cuda" if is_nvidia else device.platform
 
 
 def _calls(jaxpr: Jaxpr, name: str, transposed: bool) -> Iterator[tuple[str, list[JaxprEqn]]]:

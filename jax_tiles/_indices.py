@@ -85,12 +85,10 @@ def to_int32(indices: Indices | None, periods: Any = None) -> Any:
     return np.minimum(np.maximum(flat, least), _MAX).astype(np.int32).reshape(indices.shape)
 
 
-def on_host(indices: Indices) -> np.ndarray | None:
-    """The values, or None if they are traced or partly held by another process."""
-    if not isinstance(indices, jax.Array):
+def fetch(indices: Indices | None) -> Indices | None:
+    """Brings values to the host, unless they are traced or partly held by another process."""
+    if not isinstance(indices, jax.Array) or isinstance(indices, jax.core.Tracer):
         return indices
-    if isinstance(indices, jax.core.Tracer):
-        return None
     if indices.is_fully_addressable or indices.is_fully_replicated:
         return jax.device_get(indices)
-    return None
+    return indices

@@ -42,7 +42,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def integer(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> Any:
     """A Python int, or a symbolic dimension of `jax.export`."""
     if type(value) is int or jax.export.is_symbolic_dim(value):
         return value

@@ -56,8 +56,8 @@ class TilePrimitive(Primitive):
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
         slots = Slots(tuple(... if is_array(operand) else operand for operand in operands))
-        arrays = _sharding.vary_alike([operand for operand in operands if is_array(operand)])
-        return self.bind(*arrays, slots=slots, **params)
+        arrays = [_sharding.settle(operand) for operand in operands if is_array(operand)]
+        return self.bind(*_sharding.vary_alike(arrays), slots=slots, **params)
 
     def signature(self, *operands: Any, **params: Any) -> Signature:
         """The result's shape, and how axes correspond. Refuses calls past the limits."""

@@ -4,12 +4,13 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 
-from jax_tiles import _data, _fill, _indices, _options, _value_rules
+from jax_tiles import _data, _fill, _indices, _options
 from jax_tiles._data import Leaf, PyTree
 from jax_tiles._indices import Indices
 from jax_tiles._kernels import Layout
 from jax_tiles._options import Implementation
 from jax_tiles._row_primitives import row_gather, row_plan, row_scatter, tiles_shape
+from jax_tiles._value_rules import enforce, lengths_fit, ordered_offsets, sequences_fit, tiles_fit
 
 
 class TileTable(NamedTuple):
@@ -60,7 +61,8 @@ def ragged_load(
     num_tiles = _optional_count(num_tiles)
     layout = _tile_layout(head_major)
     tiles = _gather(x, sequences, layout, num_tiles, tile_rows, fill_value, implementation)
-    sequences.enforce_tile_count(tile_rows, num_tiles)
+    for leaf in _first_leaf(x):
+        sequences.enforce(leaf.shape[0], tile_rows, num_tiles)
     return tiles
 
 
@@ -88,10 +90,9 @@ def ragged_store(
         layout=layout,
         implementation=_options.implementation(implementation),
     )
-    for packed, tiled in zip(jax.tree.leaves(result)[:1], jax.tree.leaves(tiles), strict=False):
-        sequences.enforce_bounds(packed.shape[0])
+    for packed, tiled in zip(_first_leaf(result), _first_leaf(tiles), strict=True):
         rows = _tile_rows(tiled.shape, _leaf_layout(layout, packed.shape))
-        sequences.enforce_tile_count(rows, tiled.shape[0])
+        sequences.enforce(packed.shape[0], rows, tiled.shape[0])
     return result
 
 
@@ -109,8 +110,7 @@ def tile_table(
     total_rows = _options.size("total_rows", total_rows)
     num_tiles = _optional_count(num_tiles)
     table = _tile_table(sequences.for_jit(), total_rows=total_rows, count=num_tiles, rows=tile_rows)
-    sequences.enforce_bounds(total_rows)
-    sequences.enforce_tile_count(tile_rows, num_tiles)
+    sequences.enforce(total_rows, tile_rows, num_tiles)
     return table
 
 
@@ -133,8 +133,10 @@ def unpack(
     sequences = _Sequences.parse(cu_seqlens, lengths)
     max_length = _options.size("max_length", max_length)
     layout = _padded_layout(padding_side)
+    truncate = _options.flag("truncate", truncate)
     padded = _gather(x, sequences, layout, None, max_length, fill_value, implementation)
-    sequences.enforce_max_length(max_length, truncate)
+    for leaf in _first_leaf(x):
+        sequences.enforce(leaf.shape[0], max_length=None if truncate else max_length)
     return padded
 
 
@@ -154,6 +156,7 @@ def pack(
     """
     sequences = _Sequences.parse(cu_seqlens, lengths)
     total_rows = _options.size("total_rows", total_rows)
+    truncate = _options.flag("truncate", truncate)
     packed = _pack(
         _data.for_jit("padded", padded),
         sequences.for_jit(),
@@ -161,9 +164,8 @@ def pack(
         layout=_padded_layout(padding_side),
         implementation=_options.implementation(implementation),
     )
-    sequences.enforce_bounds(total_rows)
-    for leaf in jax.tree.leaves(padded)[:1]:
-        sequences.enforce_max_length(leaf.shape[1], truncate)
+    for leaf in _first_leaf(padded):
+        sequences.enforce(total_rows, max_length=None if truncate else leaf.shape[1])
     return packed
 
 
@@ -204,25 +206,27 @@ class _Sequences(NamedTuple):
         nonempty = jax.core.min_dim(self.size, total_rows)
         return nonempty + (total_rows - nonempty) // tile_rows
 
-    def enforce_bounds(self, total_rows: int) -> None:
-        cu_seqlens, lengths = self
-        _value_rules.enforce(_value_rules.ordered_offsets, "cu_seqlens", cu_seqlens, total_rows)
-        if lengths is not None:
-            _value_rules.enforce(
-                _value_rules.lengths_fit, "lengths", lengths, cu_seqlens=cu_seqlens
-            )
-
-    def enforce_tile_count(self, tile_rows: int, num_tiles: int | None) -> None:
+    def enforce(
+        self,
+        total_rows: int,
+        tile_rows: int = 1,
+        num_tiles: int | None = None,
+        max_length: int | None = None,
+    ) -> None:
+        cu, lengths = map(_indices.fetch, self)
+        given = {} if lengths is None else {"lengths": lengths}
+        enforce(ordered_offsets, "cu_seqlens", cu, total_rows)
+        if given:
+            enforce(lengths_fit, "lengths", lengths, cu_seqlens=cu)
         if num_tiles is not None:
-            self._enforce(_value_rules.tiles_fit, tile_rows, num_tiles)
+            enforce(tiles_fit, "cu_seqlens", cu, tile_rows, num_tiles, **given)
+        if max_length is not None:
+            enforce(sequences_fit, "cu_seqlens", cu, max_length, **given)
 
-    def enforce_max_length(self, max_length: int, truncate: bool) -> None:
-        if not _options.flag("truncate", truncate):
-            self._enforce(_value_rules.sequences_fit, max_length)
 
-    def _enforce(self, rule: Any, *static: int) -> None:
-        lengths = {} if self.lengths is None else {"lengths": self.lengths}
-        _value_rules.enforce(rule, "cu_seqlens", self.cu_seqlens, *static, **lengths)
+def _first_leaf(data: PyTree) -> list[Any]:
+    """Stands for all leaves, which share their sizes. An empty pytree has none."""
+    return jax.tree.leaves(data)[:1]
 
 
 def _optional_count(num_tiles: int | None) -> int | None:
@@ -263,7 +267,7 @@ def _gather(
     implementation: Implementation,
 ) -> PyTree:
     padded = layout in ("right", "left")
-    result = (_unpack if padded else _ragged_load)(
+    return (_unpack if padded else _ragged_load)(
         _data.for_jit("x", x),
         sequences.for_jit(),
         layout=layout,
@@ -272,9 +276,6 @@ def _gather(
         fill=_fill.freeze(fill_value),
         implementation=_options.implementation(implementation),
     )
-    for leaf in jax.tree.leaves(x)[:1]:
-        sequences.enforce_bounds(leaf.shape[0])
-    return result
 
 
 def _staged_gather(name: str) -> Any:

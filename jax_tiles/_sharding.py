@@ -95,6 +95,14 @@ def vary_alike(arrays: Sequence[jax.Array]) -> list[jax.Array]:
     ]
 
 
+def settle(array: jax.Array) -> jax.Array:
+    """Drops `reduced` and `unreduced` from a type, by a step that JAX knows how to transpose."""
+    sharding = jax.typeof(array).sharding
+    if not (sharding.spec.reduced or sharding.spec.unreduced):
+        return array
+    return jax.reshard(array, sharding.update(spec=PartitionSpec(*sharding.spec.partitions)))
+
+
 def shard_like(array: jax.Array, aval: Any) -> jax.Array:
     if jax.typeof(array).sharding.spec == aval.sharding.spec:
         return array

@@ -21,18 +21,19 @@ Breaches = Iterator[tuple[Any, str]]
 def enforce(
     rule: Callable[..., Breaches], name: str, values: Indices, *static: Any, **others: Indices
 ) -> None:
-    """Applies `rule(xp, values, *static, **others)`, whose messages describe `name`."""
-    arrays = {key: _indices.on_host(value) for key, value in others.items()}
-    known = _indices.on_host(values)
-    if known is None or any(array is None for array in arrays.values()):
+    """Applies `rule(xp, values, *static, **others)`, whose messages describe `name`.
+
+    The indices have been through `_indices.fetch`, so those that can be read are NumPy arrays.
+    """
+    if not all([isinstance(array, np.ndarray) for array in (values, *others.values())]):
         others = {key: _indices.for_jit(value) for key, value in others.items()}
         _report(rule, static, _indices.for_jit(values), others)
     elif not any(map(jax.export.is_symbolic_dim, static)):
-        for breach, message in rule(np, known, *static, **arrays):
+        for breach, message in rule(np, values, *static, **others):
             if np.count_nonzero(breach):
                 index = tuple(np.argwhere(breach)[0].tolist())
                 place = f"{name}{list(index)}" if index else name
-                shown = known[index] if index else np.array2string(known, threshold=16)
+                shown = values[index] if index else np.array2string(values, threshold=16)
                 raise ValueError(f"{place} is {shown}, but {message}.")
 
 
@@ -52,15 +53,17 @@ def _report(rule: Callable[..., Breaches], static: Any, values: Any, others: Any
 def aligned_offsets(xp: Any, offsets: Indices, column: int, step: int) -> Breaches:
     if offsets.dtype.itemsize < 4:
         offsets = offsets.astype(np.int32)
-    on_inner_axis = xp.broadcast_to(np.arange(offsets.shape[-1]) == column, offsets.shape)
+    low_bits = np.zeros((1,) * (offsets.ndim - 1) + offsets.shape[-1:], offsets.dtype)
+    low_bits[..., column] = step - 1
     yield (
-        on_inner_axis & (offsets % step != 0),
+        offsets & low_bits != 0,
         f"aligned=True needs a multiple of {step} (16 bytes) there; round it, or drop aligned",
     )
 
 
 def aligned_extents(xp: Any, extents: Indices, column: int, step: int, size: int) -> Breaches:
-    return aligned_offsets(xp, xp.clip(_indices.to_int32(extents), 0, size), column, step)
+    clipped = xp.minimum(xp.maximum(_indices.to_int32(extents), 0), size)
+    return aligned_offsets(xp, clipped, column, step)
 
 
 def ordered_offsets(xp: Any, cu_seqlens: Indices, total_rows: int) -> Breaches:

@@ -118,6 +118,16 @@ def test_a_sharded_tile_batch_loads_without_a_collective(axis_type):
     assert collectives(check_with_gradient(call, function, mesh, specs)) == {"all-reduce"}
 
 
+@each_call("load", "ragged_store")
+def test_data_marked_as_reduced(call):
+    def function(*arguments):
+        first = jax.reshard(arguments[0], P(reduced={"x"}))
+        return call.function(package(None), first, *arguments[1:])
+
+    specs = [P()] * (len(call.shapes) + len(call.indices))
+    check_with_gradient(call, function, make_mesh(EXPLICIT), specs)
+
+
 def test_narrow_sums_of_sharded_tiles_are_rounded_once():
     def add(tiles, offsets):
         return jt.tile_add(jax.ShapeDtypeStruct((1,), tiles.dtype), tiles, offsets)
@@ -198,7 +208,8 @@ def test_aligned_rows_may_be_split_into_unaligned_shares():
     assert_equal(tiles, x[None, 3:4])
 
 
-def test_keys_and_tables_on_an_explicit_mesh():
+@each_axis_type
+def test_keys_and_tables_on_a_mesh(axis_type):
     def program(words, cu_seqlens):
         keys = jax.vmap(lambda keys, cu: jt.unpack(keys, cu, 6))(
             jax.random.wrap_key_data(words), cu_seqlens
@@ -208,7 +219,7 @@ def test_keys_and_tables_on_an_explicit_mesh():
 
     words = np.arange(128, dtype=np.uint32).reshape(4, 16, 2)
     cu_seqlens = np.stack([np.maximum(CU_SEQLENS - i, 0) for i in range(4)])
-    actual, compiled = run(program, make_mesh(EXPLICIT), (words, cu_seqlens), [P("x")] * 2)
+    actual, compiled = run(program, make_mesh(axis_type), (words, cu_seqlens), [P("x")] * 2)
     expected = reference.vmap(
         lambda words, cu: (reference.unpack(words, cu, 6), reference.tile_table(cu, 3, 16)), (0, 0)
     )

@@ -112,25 +112,37 @@ def test_checkify_sees_a_breach_through_vmap_and_grad(last, breach):
     assert (error.get() is not None) == breach
 
 
-def test_export_with_symbolic_shapes(ops):
-    def program(ops, image, offsets, x, cu_seqlens):
-        tiles = ops.tile_load(image, offsets, (3, 2), mode="wrap")
-        rows = ops.ragged_load(x, cu_seqlens, 3)
-        padded = ops.unpack(x, cu_seqlens, x.shape[0])
-        return (
-            ops.tile_store(image, tiles, offsets),
-            ops.tile_add(jax.ShapeDtypeStruct(image.shape, image.dtype), tiles, offsets),
-            ops.ragged_store(-x, rows, cu_seqlens),
-            ops.pack(padded, cu_seqlens, x.shape[0]),
-        )
+def round_trips(ops, image, offsets, x, cu_seqlens):
+    tiles = ops.tile_load(image, offsets, (3, 2), mode="wrap")
+    rows = ops.ragged_load(x, cu_seqlens, 3)
+    padded = ops.unpack(x, cu_seqlens, x.shape[0])
+    return (
+        ops.tile_store(image, tiles, offsets),
+        ops.tile_add(jax.ShapeDtypeStruct(image.shape, image.dtype), tiles, offsets),
+        ops.ragged_store(-x, rows, cu_seqlens),
+        ops.pack(padded, cu_seqlens, x.shape[0]),
+    )
 
+
+def export_round_trips(ops, platforms=None):
     arguments = (*CALLS["load"].data(), OVERLAPPING, *CALLS["unpack"].data(), CU_SEQLENS)
     specs = export.symbolic_args_specs(arguments, ["h, w, c", "n, 2", "t, c", "s + 1"])
-    function = jax.jit(lambda *arguments: program(ops, *arguments))
-    exported = export.export(function, disabled_checks=ALLOW_KERNELS)(*specs)
-    smaller = (arguments[0][:5, :7], OVERLAPPING[:2], arguments[2][:11], CU_SEQLENS[:3])
-    for values in (arguments, smaller):
-        assert_equal(exported.call(*values), program(reference, *values))
+    function = jax.jit(lambda *arguments: round_trips(ops, *arguments))
+    return export.export(function, platforms=platforms, disabled_checks=ALLOW_KERNELS)(*specs)
+
+
+def test_export_with_symbolic_shapes(ops):
+    exported = export_round_trips(ops)
+    (image,), (x,) = CALLS["load"].data(), CALLS["unpack"].data()
+    smaller = (image[:5, :7], OVERLAPPING[:2], x[:11], CU_SEQLENS[:3])
+    for values in ((image, OVERLAPPING, x, CU_SEQLENS), smaller):
+        assert_equal(exported.call(*values), round_trips(reference, *values))
+
+
+def test_export_for_cuda_with_symbolic_shapes_plans_for_any_size(monkeypatch):
+    monkeypatch.setattr(_kernels, "cuda_problem", lambda: None)
+    module = export_round_trips(package("ffi"), ["cuda"]).mlir_module()
+    assert [name for name in HANDLERS if f"@jax_tiles_{name}" in module] == list(HANDLERS)
 
 
 def test_export_for_several_platforms_picks_a_form_for_each():

@@ -79,7 +79,7 @@ def test_nested_vmaps_make_one_call(call):
         for values in (*call.data(), *call.indices)
     ]
     compiled = jax.jit(jax.vmap(jax.vmap(call.bound(package(None))))).lower(*arguments).compile()
-    assert work(compiled).count("custom-call") == len(kernel_calls(compiled)) == 1
+    assert len([name for name in kernel_calls(compiled) if not name.endswith("_plan")]) == 1
     assert "while" not in work(compiled)
 
 
