@@ -52,6 +52,8 @@ def _freeze_scalar(value: Any) -> int | tuple[np.dtype, bytes]:
             f"fill_value is traced ({value!r}); pass a Python or NumPy scalar, as a static value "
             "under jit, or apply jnp.where to the result."
         )
+    if isinstance(value, jax.Array) and is_key(value.dtype):
+        raise TypeError("fill_value is a PRNG key; keys take only 0, for all-zero bits.")
     scalar = np.asarray(value)
     if scalar.ndim or not (scalar.dtype == bool or jnp.issubdtype(scalar.dtype, jnp.number)):
         raise TypeError(f"fill_value is {value!r}; pass a number, or a pytree of numbers.")
