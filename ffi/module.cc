@@ -60,7 +60,8 @@ Path row_path(int total_rows, int sequences, int count, int rows, int64_t heads,
   job.input.total_rows = total_rows;
   job.batch.add_outer_axis(items, items, items);
   set_row_shape(job, heads, head_bytes);
-  const char* names[] = {"row_copy", "row_copy_heads", "row_transpose", "row_store_warp"};
+  const char* names[] = {"row_copy", "row_copy_padded", "row_copy_heads", "row_transpose",
+                         "row_store_warp"};
   return {names[static_cast<int>(choose_kernel(job, has_tma))], alignment(job), wants_plan(job), 0};
 }
 

@@ -14,6 +14,7 @@ _KERNELS = {
     "box_copy_ordered": "vector copy of what no later tile covers",
     "box_add": "ordered sums, cell by cell",
     "row_copy": "vector copy, divided by bytes",
+    "row_copy_padded": "vector copy, sequence by sequence",
     "row_copy_heads": "vector copy, head by head",
     "row_transpose": "transposition in shared memory",
     "row_store_warp": "store warp: TMA for full tiles, 32 lanes for tails",
@@ -54,7 +55,9 @@ def _path(name: str, operands: Any, platform: str, batch_rank: int, **params: An
     if name.startswith("box"):
         boxes = (batch_rank, params["axes"], params["shape"], params["mode"])
         if name == "box_gather":
-            return _paths.box_gather(*operands[:2], *boxes, params["winners"], params["aligned"])
+            return _paths.box_gather(
+                operands[0], operands[1], *boxes, params["winners"], params["aligned"]
+            )
         dst, source, offsets, source_offsets, _ = operands
         fresh = isinstance(dst, jax.ShapeDtypeStruct)
         return _paths.box_scatter(
@@ -69,7 +72,7 @@ def _path(name: str, operands: Any, platform: str, batch_rank: int, **params: An
         )
     tiling = (batch_rank, params["layout"], params["count"], params["rows"])
     if name == "row_gather":
-        return _paths.rows(*operands[:2], *tiling, gather=True)
+        return _paths.rows(operands[0], operands[1], *tiling, gather=True)
     dst, source, cu_seqlens, _ = operands
     return _paths.rows(
         dst,

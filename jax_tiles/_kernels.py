@@ -86,6 +86,8 @@ def _box_plan(
     axes: tuple[int, ...],
     shape: tuple[int, ...],
     mode: Mode,
+    *,
+    stable: bool,
 ) -> jax.Array:
     tiled = sorted(axes)
     sizes = _sizes_only(batch_rank, 0, *(array.shape[batch_rank + axis] for axis in tiled))
@@ -94,7 +96,7 @@ def _box_plan(
     plan = jax.ShapeDtypeStruct((*offsets.shape[:batch_rank], words), jnp.int32)
     operands = {"offsets": offsets, "extents": extents, "array": sizes}
     placing = _placing(tuple(map(tiled.index, axes)), shape, mode)
-    return _call("box_plan", [plan], operands, batch_rank, **placing)[0]
+    return _call("box_plan", [plan], operands, batch_rank, **placing, stable=stable)[0]
 
 
 def box_gather(
@@ -119,7 +121,7 @@ def box_gather(
     boxes = (batch_rank, axes, shape, mode)
     operands = {"source": x, "offsets": offsets, "extents": extents}
     if platform == "cuda" and _paths.box_gather(x, offsets, *boxes, winners, aligned).plans:
-        operands["plan"] = _box_plan(x, offsets, extents, *boxes)
+        operands["plan"] = _box_plan(x, offsets, extents, *boxes, stable=False)
     sizes = dict(zip(axes, shape, strict=True))
     tile = (sizes.get(axis, size) for axis, size in enumerate(x.shape[batch_rank:]))
     batch = _paths.batch_shape(batch_rank, x, offsets)
@@ -173,7 +175,7 @@ def box_scatter(
             dst, fresh, source, offsets, source_offsets, *boxes, combine, aligned
         )
         if path.plans:
-            operands["plan"] = _box_plan(dst, offsets, extents, *boxes)
+            operands["plan"] = _box_plan(dst, offsets, extents, *boxes, stable=combine == "add")
         if path.scratch_bytes:
             results.append(jax.ShapeDtypeStruct((path.scratch_bytes,), jnp.uint8))
     return _call(

@@ -7,64 +7,64 @@
 namespace jax_tiles::cpu {
 namespace {
 
+using AnyCell = Cell<kAnyRank>;
+using AnyCells = Cells<kAnyRank>;
+
 struct Contribution {
   Piece piece;
-  Tile tile;
+  int position;
 };
 
 using Contributions = std::vector<Contribution>;
 
 // Lists what touches a cell. Returns false if an earlier tile's owner has the cell.
-bool list_contributions(const BoxJob& job, const Cells& cells, Cell cell, Contributions& found) {
-  const Boxes& boxes = job.boxes;
-  const TileList list = boxes.list(cell.item.index);
+bool list_contributions(const BoxJob& job, const AnyCells& cells, AnyCell& cell,
+                        Contributions& found) {
+  const TileList<kAnyRank> list = job.list(cell.item);
   if (cells.sparse) {
     // Looking backwards from the sponsor sends the owners of a pile home in linear time.
-    const int first = boxes.bucket_positions(list, list.at(cell.sponsor)).begin;
+    const int first = list.bucket_around(cell.sponsor).begin;
     for (int position = cell.sponsor - 1; position >= first; --position) {
-      if (touches(job, cell, list.at(position))) return false;
+      if (touches(job.boxes, cell, list.box(list.at(position)))) return false;
     }
   }
   found.clear();
-  const auto region = [&](int d) { return cell.region[d]; };
   do {
-    for (int index = 0, stretches = boxes.stretches_near(region); index < stretches; ++index) {
-      const Stretch stretch = boxes.stretch_near(list, region, index);
+    for (int index = 0; index < cells.probe.stretches; ++index) {
+      const auto stretch = list.stretch_near(cell.region, cells.probe, index);
       for (int step = 0; step < stretch.count; ++step) {
-        const int position = boxes.position(stretch.first, step);
+        const int position = list.position(stretch.first + step);
         const Tile tile = list.at(position);
-        Piece piece;
-        if (!cut_piece(job, cells, cell, tile, piece) || !boxes.belongs(tile, stretch.bins))
-          continue;
-        if (cells.sparse && position < cell.sponsor) return false;
-        found.push_back({piece, tile});
+        const auto box = list.box(tile);
+        if (!job.boxes.overlap(box, cell.region) || !list.belongs(box, stretch.bins)) continue;
+        if (position < cell.sponsor) return false;
+        found.push_back({cut_piece(job, cells, cell, tile.number, box), position});
       }
     }
-  } while (boxes.mode == Mode::kWrap && next_image(job, cell));
+  } while (next_image(job.boxes, cell.region));
   return true;
 }
 
-std::byte* row_of(const BoxJob& job, const Cells& cells, const Cell& cell, int row) {
-  return job.dst + cell.item.result * job.array_bytes[BoxJob::kArray] + cell.dst_at +
-         row * cells.row_stride;
+std::byte* row_of(const BoxJob& job, const AnyCells& cells, const AnyCell& cell, int row) {
+  return job.dst + cell.dst_at + row * cells.row_stride;
 }
 
 // Calls `visit(row, bytes, covered)` for stretches that together make up `rows` of the cell.
 template <class Visit>
-void for_each_stretch(const Cell& cell, Interval rows, const Contributions& found, Visit visit) {
+void for_each_stretch(const AnyCell& cell, Interval rows, const Contributions& found, Visit visit) {
   std::vector<Piece> pieces;
   for (const Contribution& contribution : found) pieces.push_back(contribution.piece);
-  std::ranges::sort(pieces, {}, &Piece::begin);
+  std::ranges::sort(pieces, {}, [](const Piece& piece) { return piece.bytes.begin; });
   for (int row = rows.begin; row < rows.end; ++row) {
     Interval covered{};
     for (const Piece& piece : pieces) {
-      if (row < piece.row_begin || row >= piece.row_end) continue;
-      if (piece.begin > covered.end) {
+      if (row < piece.rows.begin || row >= piece.rows.end) continue;
+      if (piece.bytes.begin > covered.end) {
         visit(row, covered, true);
-        visit(row, Interval{covered.end, piece.begin}, false);
-        covered.begin = piece.begin;
+        visit(row, Interval{covered.end, piece.bytes.begin}, false);
+        covered.begin = piece.bytes.begin;
       }
-      covered.end = std::max<int64_t>(covered.end, piece.end);
+      covered.end = std::max<int64_t>(covered.end, piece.bytes.end);
     }
     visit(row, covered, true);
     visit(row, Interval{covered.end, cell.width}, false);
@@ -72,8 +72,8 @@ void for_each_stretch(const Cell& cell, Interval rows, const Contributions& foun
 }
 
 template <class Format>
-void add_cell(const BoxJob& job, const Cells& cells, const Cell& cell, const Contributions& found,
-              Format format) {
+void add_cell(const BoxJob& job, const AnyCells& cells, const AnyCell& cell,
+              const Contributions& found, Format format) {
   using Stored = typename Format::Stored;
   using Sum = typename Format::Sum;
   constexpr int kBytes = sizeof(Stored);
@@ -101,9 +101,9 @@ void add_cell(const BoxJob& job, const Cells& cells, const Cell& cell, const Con
   std::vector<Covered> covered;
   if constexpr (kWidens) {
     Interval rows{cell.rows, 0};
-    for (const auto& [piece, tile] : found) {
-      rows = {std::min<int64_t>(rows.begin, piece.row_begin),
-              std::max<int64_t>(rows.end, piece.row_end)};
+    for (const auto& [piece, position] : found) {
+      rows = {std::min<int64_t>(rows.begin, piece.rows.begin),
+              std::max<int64_t>(rows.end, piece.rows.end)};
     }
     for_each_stretch(cell, rows, found, [&](int row, Interval bytes, bool is_covered) {
       if (is_covered && !bytes.empty())
@@ -115,14 +115,16 @@ void add_cell(const BoxJob& job, const Cells& cells, const Cell& cell, const Con
                    [&](Stored value) { return format.widen(value); });
   }
 
-  for (const auto& [piece, tile] : found) {
-    const bool folds = job.boxes.mode == Mode::kEdge && overhangs(job, cell, tile);
-    for (int row = piece.row_begin; row < piece.row_end; ++row) {
-      add_elements(sums(row) + piece.begin / kBytes,
-                   job.src.data + (piece.src + row * cells.tile_row_stride + piece.begin),
-                   (piece.end - piece.begin) / kBytes, format);
-      for (int byte = piece.begin; folds && byte < piece.end; byte += kBytes) {
-        sums(row)[byte / kBytes] += sum_overhang(job, cells, cell, tile, piece, row, byte, format);
+  for (const auto& [piece, position] : found) {
+    const auto box = job.list(cell.item).box(job.list(cell.item).at(position));
+    const bool folds = overhangs(job.boxes, cell, box);
+    for (int row = piece.rows.begin; row < piece.rows.end; ++row) {
+      add_elements(sums(row) + piece.bytes.begin / kBytes,
+                   job.src.data + (piece.src + row * cells.tile_row_stride + piece.bytes.begin),
+                   (piece.bytes.end - piece.bytes.begin) / kBytes, format);
+      for (int byte = piece.bytes.begin; folds && byte < piece.bytes.end; byte += kBytes) {
+        sums(row)[byte / kBytes] +=
+            sum_overhang(job, cells, cell, box, piece.src, row, byte, format);
       }
     }
   }
@@ -135,16 +137,17 @@ void add_cell(const BoxJob& job, const Cells& cells, const Cell& cell, const Con
 
 }  // namespace
 
-Work cell_work(const BoxJob& unplanned, const Cells& cells) {
+Work cell_work(const BoxJob& unplanned, const CellShape& shape) {
   const auto planned = plan_boxes(unplanned);
-  const int64_t owners = cells.per_item * unplanned.batch.items;
+  const AnyCells cells(planned->job, shape);
+  const int64_t owners = shape.owners(unplanned);
   const double bytes =
       static_cast<double>(unplanned.tiles()) * unplanned.tile_bytes + 256.0 * owners;
   return divide(owners, bytes, [=](Interval numbers) {
     const BoxJob& job = planned->job;
     Contributions found;
     for (int64_t number = numbers.begin; number < numbers.end; ++number) {
-      Cell cell;
+      AnyCell cell;
       if (!find_cell(job, cells, number, cell) || !list_contributions(job, cells, cell, found))
         continue;
       if (job.add) {

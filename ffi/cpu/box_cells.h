@@ -10,7 +10,7 @@ namespace jax_tiles::cpu {
 inline constexpr int kCellVectors = 1024;
 
 // Adds the tiles, or for a store zeroes the new array where they do not land.
-Work cell_work(const BoxJob& job, const Cells& cells);
+Work cell_work(const BoxJob& job, const CellShape& shape);
 
 template <class Format>
 void add_elements(typename Format::Sum* __restrict sums, const std::byte* __restrict src,

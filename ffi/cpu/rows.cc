@@ -88,19 +88,21 @@ Work copy_heads(const SharedJob& planned) {
 void plan_rows(const SequenceInput& input, int64_t items, int32_t* start, int32_t* first_tile) {
   const int offsets = input.count + 1;
   for (int64_t item = 0; item < items; ++item, start += offsets, first_tile += offsets) {
-    int tiles = 0;
-    for_each_start(input.item(item), 0, offsets, 0, [&](int i, int row, int own_tiles) {
-      start[i] = row;
-      if (input.tile_rows.value() > 0) first_tile[i] = tiles += own_tiles;
-    });
+    const SequenceInput own = input.item(item);
+    for (int i = 0, row = 0, tiles = 0; i < offsets; ++i) {
+      start[i] = max_of(row, own.offset(i));
+      if (own.tile_rows.value() > 0) first_tile[i] = tiles += own.tiles_before(i, start[i] - row);
+      row = start[i];
+    }
   }
 }
 
 void list_tiles(const RowJob& job, int32_t* sequence, int32_t* start, int32_t* rows) {
   for (int64_t item = 0; item < job.batch.items; ++item) {
     const Sequences sequences = job.planned(job.batch.item(item));
+    TileRows tile{};
     for (int number = 0; number < job.count; ++number) {
-      const TileRows tile = sequences.tile(number);
+      tile = sequences.tile(number, tile.sequence);
       *sequence++ = tile.sequence;
       *start++ = tile.start;
       *rows++ = tile.rows;

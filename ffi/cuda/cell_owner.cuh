@@ -1,206 +1,253 @@
-// A warp as the owner of a cell: it finds the tiles that touch it, and hands them on in order.
+// A warp as the owner of a cell: it lists the pieces of the tiles that touch it.
 #pragma once
+
+#include <bit>
 
 #include "cuda/launch.cuh"
 #include "jax_tiles/vector.cuh"
 #include "paths/boxes.h"
+#include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
 
 inline constexpr int kCellWarps = 4;
 inline constexpr int kCellThreads = 32 * kCellWarps;
 
+template <int Rank>
 struct CellLaunch {
-  int64_t owners;
-  Divider64 per_slice, slices;
-  int column_bits;
-  Cells cells;
+  using Int = IntFor<Rank>;
 
-  CellLaunch(const BoxJob& job, const CellPath& path)
-      : owners(path.cells.per_item * job.batch.items * path.slices),
-        per_slice(path.cells.per_item * job.batch.items),
+  Int owners;
+  Divider<Int> per_slice;
+  Divider64 slices;
+  int column_bits;
+  int vectors;  // of a cell
+  bool shifting;
+  bool prefetches;
+  Cells<Rank> cells;
+  int lane_bits;  // 1 << this many lanes read one stretch
+
+  CellLaunch(const BoxJobOf<Rank>& job, const CellPath& path)
+      : owners(path.shape.owners(job) * path.slices),
+        per_slice(path.shape.owners(job)),
         slices(path.slices),
         column_bits(path.column_bits),
-        cells(path.cells) {}
+        vectors(path.shape.rows << path.column_bits),
+        shifting(path.shifting),
+        prefetches(path.prefetches),
+        cells(job, path.shape),
+        lane_bits(max_of<int>(5 - std::bit_width(cells.probe.stretches - 1u), 0)) {}
 
   Grid grid() const { return {ceil_div(owners, kCellWarps), kCellThreads}; }
 };
 
-// A lane's vector: its row in the cell, and its first byte, which may lie before the cell's.
+// A vector: its row in the cell, and its first byte, which may lie before the cell's.
 struct Place {
   int row, byte;
-
-  __device__ __forceinline__ bool meets(const Piece& piece) const {
-    return row >= piece.row_begin && row < piece.row_end && byte + kVectorBytes > piece.begin &&
-           byte < piece.end;
-  }
-  __device__ __forceinline__ ByteMask bytes_of(const Piece& piece) const {
-    return bytes_between(piece.begin - byte, piece.end - byte);
-  }
 };
 
-class CellOwner {
- public:
-  struct Shared {
-    Cell cell;
-    Piece pieces[32];
-    int positions[32];
-    bool found;
+// The pieces that a warp has found. A round of the search adds up to 32.
+struct PieceList {
+  static constexpr int kRoom = 64;
+
+  struct alignas(16) Columns {
+    int64_t src;
+    Bytes bytes;
+  };
+  struct alignas(16) Outline {
+    Range<int> rows;
+    Bytes bytes;
   };
 
-  const BoxJob& job;
-  const Cells& cells;
-  Shared& shared;
-  const int lane = threadIdx.x % 32;
-  int slice;
+  Columns columns[1 + kRoom];  // The first is empty.
+  Outline outline[kRoom];
+  int position[kRoom];
+  int count;
+  bool aligned;  // All can be read as whole vectors.
+};
 
-  __device__ __forceinline__ CellOwner(const BoxJob& job, const CellLaunch& launch, Shared* all)
-      : job(job), cells(launch.cells), shared(all[threadIdx.x / 32]), launch_(launch) {}
+// The state of the search is in shared memory, which leaves the registers to the sums.
+template <int Rank>
+struct CellState {
+  Cell<Rank> cell;
+  PieceList list;
+  int slice;
+  int first_stretch;
+  Stretch<IntFor<Rank>> stretch[32];  // what is left of each lane's
+};
+
+// A cell is lost if it turns out to be another warp's: that of the first tile that touches it.
+enum class Search { kMore, kDone, kLost };
+
+template <int Rank>
+class CellOwner {
+ public:
+  using Int = IntFor<Rank>;
+
+  const BoxJobOf<Rank>& job;
+  const CellLaunch<Rank>& launch;
+  CellState<Rank>& state;
+  const int lane = threadIdx.x % 32;
+
+  __device__ __forceinline__ CellOwner(const BoxJobOf<Rank>& job, const CellLaunch<Rank>& launch,
+                                       CellState<Rank>* states)
+      : job(job), launch(launch), state(states[threadIdx.x / 32]) {}
 
   // Returns false if this warp has no cell.
-  __device__ __forceinline__ bool claim() {
-    const int64_t owner = int64_t{blockIdx.x} * kCellWarps + threadIdx.x / 32;
-    if (owner >= launch_.owners) return false;
-    const auto [own_slice, number] = launch_.per_slice.split(owner);
-    slice = own_slice;
-    if (lane == 0) shared.found = find_cell(job, cells, number, shared.cell);
-    __syncwarp();  // All lanes read the cell.
-    if (!shared.found) return false;
-    // Vectors are aligned within the result, wherever that lies.
-    cell_at_ = shared.cell.item.result * job.array_bytes[BoxJob::kArray] + shared.cell.dst_at;
-    return !cells.sparse || !sponsor_follows_another();
+  __device__ __forceinline__ bool claim() const {
+    const Int owner = static_cast<Int>(blockIdx.x) * kCellWarps + threadIdx.x / 32;
+    if (owner >= launch.owners) return false;
+    const auto [slice, number] = launch.per_slice.split(owner);
+    Cell<Rank> cell;
+    if (!find_cell(job, launch.cells, number, cell)) return false;
+    if (launch.cells.sparse && sponsor_follows_another(cell)) return false;
+    if (lane == 0) {
+      state.cell = cell;
+      state.slice = slice;
+      state.list.columns[0] = {};
+    }
+    return true;
   }
 
+  // Vectors are aligned within the result, wherever that lies.
   __device__ __forceinline__ Place place(int vector) const {
-    const int index = vector * 32 + lane, row = index >> launch_.column_bits;
-    const int lead =
-        (static_cast<int>(cell_at_) + row * static_cast<unsigned>(cells.row_stride)) % kVectorBytes;
-    return {row, (index - (row << launch_.column_bits)) * kVectorBytes - lead};
+    const int row = vector >> launch.column_bits;
+    const unsigned row_at = static_cast<unsigned>(state.cell.dst_at) +
+                            row * static_cast<unsigned>(launch.cells.row_stride);
+    return {row, (vector - (row << launch.column_bits)) * kVectorBytes -
+                     static_cast<int>(row_at % kVectorBytes)};
   }
 
   // Where a vector lies in the result.
   __device__ __forceinline__ int64_t offset(Place place) const {
-    return cell_at_ + place.row * cells.row_stride + place.byte;
+    return state.cell.dst_at + place.row * launch.cells.row_stride + place.byte;
   }
 
-  __device__ __forceinline__ ByteMask own_bytes(Place place) const {
-    return place.row < shared.cell.rows ? bytes_between(-place.byte, shared.cell.width - place.byte)
-                                        : 0;
+  __device__ __forceinline__ Bytes own_bytes(Place place) const {
+    return {-place.byte, place.row < state.cell.rows ? state.cell.width - place.byte : 0};
   }
 
-  __device__ __forceinline__ void store(Place place, uint4 value, ByteMask mask) const {
+  // Which of the 32 pieces from `first` may have any of the vectors [begin, end).
+  __device__ __forceinline__ unsigned pieces_near(int first, int begin, int end) const {
+    if (first >= state.list.count) return 0;
+    const int columns = (1 << launch.column_bits) - 1;
+    const Range<int> rows{begin >> launch.column_bits, ((end - 1) >> launch.column_bits) + 1};
+    const Bytes bytes = Bytes{(begin & columns) - 1, ((end - 1) & columns) + 1} * kVectorBytes;
+    bool near = first + lane < state.list.count;
+    if (near) {
+      const PieceList::Outline outline = state.list.outline[first + lane];
+      near = !(outline.rows & rows).empty() && !(outline.bytes & bytes).empty();
+    }
+    return __ballot_sync(kAllLanes, near);
+  }
+
+  template <int Grain>
+  __device__ __forceinline__ void store(Place place, uint4 value, Bytes bytes) const {
     std::byte* address = job.dst + offset(place);
-    if (address_of(job.dst) % kVectorBytes == 0) return store_vector<1>(address, value, mask);
+    if (address_of(job.dst) % kVectorBytes == 0) {
+      return store_vector<Grain>(address, value, bytes);
+    }
     JAX_TILES_ROLLED
-    for (int i = 0; i < kVectorBytes; ++i) {
+    for (int i = max_of(bytes.begin, 0); i < min_of(bytes.end, kVectorBytes); ++i) {
       const uint32_t word = i < 8 ? (i < 4 ? value.x : value.y) : (i < 12 ? value.z : value.w);
-      if (mask >> i & 1) address[i] = static_cast<std::byte>(word >> 8 * (i % 4));
+      address[i] = static_cast<std::byte>(word >> 8 * (i % 4));
     }
   }
 
-  // Calls `consume(count)` for each batch of pieces in `shared`, while it returns true. Returns
-  // false if the cell turns out to be another warp's: that of the first tile that touches it.
-  template <class Consume>
-  __device__ __forceinline__ bool for_each_batch(Consume consume) {
-    const Boxes& boxes = job.boxes;
-    const Cell& cell = shared.cell;
-    const auto region = [&](int d) { return cell.region[d]; };
-    // Each lane holds a stretch of the plan, and a round looks at 32 of all their tiles.
-    int stretches = boxes.stretches_near(region), first_stretch = 0, looked_at = 0, pending = 0;
+  // Replaces the list with the next pieces. Their order depends on the plan alone.
+  __device__ __forceinline__ Search list_pieces(bool starting) const {
+    __syncwarp();  // The cell is written, and no lane still reads the last list.
+    Cell<Rank> cell = state.cell;
+    const Probe<Rank>& probe = launch.cells.probe;
+    const TileList<Rank> list = job.list(cell.item);
+    const int lanes = 1 << launch.lane_bits;
+    int first_stretch = -32, count = 0;
+    Stretch<Int> own{};
+    if (!starting) first_stretch = state.first_stretch, own = state.stretch[lane];
+    bool aligned = !launch.shifting && launch.cells.tile_row_stride % kVectorBytes == 0;
+
+    Search result = Search::kMore;
     while (true) {
-      const TileList list = boxes.list(cell.item.index);
-      Stretch own{};
-      if (first_stretch + lane < stretches) {
-        own = boxes.stretch_near(list, region, first_stretch + lane);
-        if (launch_.slices.value() > 1) own = own.part(slice, launch_.slices);
-      }
-      const int held = min_of(stretches - first_stretch, 32);
-      int through = own.count;
-      for (int step = 1; step < held; step *= 2) {
-        const int earlier = __shfl_up_sync(kAllLanes, through, step);
-        if (lane >= step) through += earlier;
-      }
-      const int total = __shfl_sync(kAllLanes, through, max_of(held - 1, 0));
-
-      bool full = false;
-      while (looked_at < total && !full) {
-        const int index = looked_at + lane;
-        int holder = 0;
-        for (int step = held > 1 ? 1 << (31 - __clz(held - 1)) : 0; step > 0; step /= 2) {
-          const int before = __shfl_sync(kAllLanes, through, holder + step - 1);
-          if (holder + step < held && before <= index) holder += step;
-        }
-        const int position =
-            boxes.position(__shfl_sync(kAllLanes, own.first + own.count - through, holder), index);
-        Interval bins{};
-        if (boxes.hashed) {
-          bins = {__shfl_sync(kAllLanes, own.bins.begin, holder),
-                  __shfl_sync(kAllLanes, own.bins.end, holder)};
-        }
-        Piece piece;
-        bool hit = false;
-        if (index < total) {
-          const Tile tile = list.at(position);
-          hit = cut_piece(job, cells, cell, tile, piece) && boxes.belongs(tile, bins);
-        }
-        if (cells.sparse && __any_sync(kAllLanes, hit && position < cell.sponsor)) return false;
-
-        const unsigned hits = __ballot_sync(kAllLanes, hit);
-        const int slot = pending + __popc(hits & ((1u << lane) - 1));
-        if (hit && slot < 32) {
-          shared.pieces[slot] = piece;
-          shared.positions[slot] = position;
-        }
-        // Tiles that find no room are looked at again.
-        const unsigned spilled = __ballot_sync(kAllLanes, hit && slot >= 32);
-        looked_at += spilled ? __ffs(spilled) - 1 : 32;
-        pending = min_of(pending + __popc(hits), 32);
-        full = pending == 32;
-      }
-
-      bool last = false;
-      if (looked_at >= total) {
-        looked_at = 0;
+      if (!__any_sync(kAllLanes, own.count > 0)) {
         first_stretch += 32;
-        if (first_stretch >= stretches) {
-          last = boxes.mode != Mode::kWrap || !advance_image();
+        if (first_stretch >= probe.stretches) {
           first_stretch = 0;
-          if (!last) stretches = boxes.stretches_near(region);
+          if (!next_image(job.boxes, cell.region)) {
+            result = Search::kDone;
+            break;
+          }
         }
+        const int index = first_stretch + (lane >> launch.lane_bits);
+        if (index < probe.stretches) own = list.stretch_near(cell.region, probe, index);
+        Range<int> part{0, max_of(own.count, 0)};
+        if (launch.slices.value() > 1) {
+          const auto cut = [&](int64_t at) {
+            return static_cast<int>(launch.slices.divide(part.end * at));
+          };
+          part = {cut(state.slice), cut(state.slice + 1)};
+        }
+        part.begin += lane & (lanes - 1);
+        own.first += part.begin;
+        own.count = part.size();
       }
-      if (full || (last && pending > 0)) {
-        __syncwarp();  // All lanes read the pieces.
-        last |= !consume(pending);
-        __syncwarp();  // The pieces are not replaced while a lane reads them.
-        pending = 0;
+      if (count > PieceList::kRoom - 32) break;
+
+      const int position = list.position(own.first);
+      Tile tile;
+      Box<Rank> box;
+      bool hit = own.count > 0;
+      if (hit) {
+        tile = list.at(position);
+        box = list.box(tile);
+        hit = job.boxes.overlap(box, cell.region) && list.belongs(box, own.bins);
       }
-      if (last) return true;
+      own.first += lanes;
+      own.count -= lanes;
+      if (__any_sync(kAllLanes, hit && position < cell.sponsor)) return Search::kLost;
+      const unsigned hits = __ballot_sync(kAllLanes, hit);
+      if (hit) {
+        const int slot = count + __popc(hits & ((1u << lane) - 1));
+        const Piece piece = cut_piece(job, launch.cells, cell, tile.number, box);
+        state.list.columns[1 + slot] = {piece.src, piece.bytes};
+        state.list.outline[slot] = {piece.rows, piece.bytes};
+        state.list.position[slot] = position;
+        aligned &= common_alignment(address_of(job.src.data) + piece.src, piece.bytes.begin,
+                                    piece.bytes.end) == 16;
+      }
+      count += __popc(hits);
     }
+
+    aligned = __all_sync(kAllLanes, aligned);
+    __syncwarp();  // All lanes have read the state.
+    if (result == Search::kMore) state.stretch[lane] = own;
+    if (lane == 0) {
+      state.cell.region = cell.region;
+      state.first_stretch = first_stretch;
+      state.list.count = count;
+      state.list.aligned = aligned;
+    }
+    __syncwarp();  // All lanes read the list.
+    return result;
   }
 
  private:
-  __device__ __forceinline__ bool advance_image() {
-    __syncwarp();  // The cell does not move while a lane reads it.
-    if (lane == 0) shared.found = next_image(job, shared.cell);
-    __syncwarp();  // All lanes read where it went.
-    return shared.found;
-  }
-
   // Looking backwards from the sponsor sends the owners of a pile home in linear time.
-  __device__ __forceinline__ bool sponsor_follows_another() const {
-    const Cell& cell = shared.cell;
-    const TileList list = job.boxes.list(cell.item.index);
-    const int first = job.boxes.bucket_positions(list, list.at(cell.sponsor)).begin;
+  __device__ __forceinline__ bool sponsor_follows_another(const Cell<Rank>& cell) const {
+    const TileList<Rank> list = job.list(cell.item);
+    const int first = list.bucket_around(cell.sponsor).begin;
+    JAX_TILES_ROLLED
     for (int end = cell.sponsor; end > first; end -= 32) {
       const int position = end - 1 - lane;
-      const bool earlier = position >= first && touches(job, cell, list.at(position));
+      const bool earlier =
+          position >= first && touches(job.boxes, cell, list.box(list.at(position)));
       if (__any_sync(kAllLanes, earlier)) return true;
     }
     return false;
   }
-
-  const CellLaunch& launch_;
-  int64_t cell_at_;
 };
+
+__device__ __forceinline__ int highest_bit(unsigned bits) { return 31 - __clz(bits); }
+
+void add_boxes(Stream stream, const BoxJob& job, const CellPath& path, std::byte* partials);
 
 }  // namespace jax_tiles::gpu

@@ -12,6 +12,10 @@ namespace jax_tiles::gpu {
 
 inline constexpr unsigned kAllLanes = ~0u;
 
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
     throw std::runtime_error(std::string("CUDA failed: ") + cudaGetErrorString(status));

@@ -3,7 +3,7 @@
 
 #include "cuda/launch.cuh"
 #include "cuda/row_plan.cuh"
-#include "jax_tiles/vector.cuh"
+#include "cuda/zero.cuh"
 #include "paths/rows.h"
 #include "paths/tuning.h"
 
@@ -47,19 +47,31 @@ __device__ __forceinline__ void zero_gaps(const RowJob& job, const RowBlock& blo
     return job.divided_byte(block.sequences, share) + int64_t{kGapSearchWeight} * share;
   };
   int first = count_passing(job.shares(), [&](int share) { return key(share) <= span.begin; }) - 1;
-  for (; first < job.shares() && key(first) < span.end; first += 32) {
-    Interval gap{};
-    if (first + lane < job.shares()) {
-      const RowJob::Transfer share = job.transfer(block.item, block.sequences, first + lane);
-      gap = (Interval{share.read.end, share.write.end} & (span - key(first + lane))) + share.dst;
-    }
-    for (unsigned todo = __ballot_sync(kAllLanes, !gap.empty()); todo; todo &= todo - 1) {
-      std::byte* begin = job.dst + __shfl_sync(kAllLanes, gap.begin, __ffs(todo) - 1);
-      const int size = __shfl_sync(kAllLanes, static_cast<int>(gap.size()), __ffs(todo) - 1);
-      const int lead = address_of(begin) % kVectorBytes;
-      for (int at = lane * kVectorBytes - lead; at < size; at += 32 * kVectorBytes) {
-        store_vector<1>(begin + at, {}, bytes_between(-at, size - at));
+  constexpr int kSkipped = 8 * 32;
+  for (int looked = first; first < job.shares() && key(first) < span.end; first += 32) {
+    // Gaps are rare, so many shares are ruled out at once.
+    if (first >= looked && job.shares() > 32) {
+      bool any = false;
+#pragma unroll
+      for (int i = 0; i < kSkipped; i += 32)
+        any |= job.has_gap(block.sequences, min_of(first + i + lane, job.shares() - 1));
+      looked = first + kSkipped;
+      if (!__any_sync(kAllLanes, any)) {
+        first = looked - 32;
+        continue;
       }
+    }
+    for (int side = 0; side <= (job.padding == Padding::kLeft); ++side) {
+      Interval gap{};
+      if (first + lane < job.shares()) {
+        const RowJob::Transfer share = job.transfer(block.item, block.sequences, first + lane);
+        // Under left padding, the rows before the live ones are lost to truncation.
+        gap = (side == 0 ? Interval{share.read.end, share.write.end}
+                         : Interval{0, share.read.begin}) &
+              (span - key(first + lane));
+        gap = gap + share.dst;
+      }
+      zero_together(job.dst, gap);
     }
   }
 }
@@ -70,13 +82,18 @@ __device__ __forceinline__ RowBlock begin_row_block(const RowJob& job, const Row
                                                     int32_t* plan) {
   const auto [item, number] = blocks.per_item.split(blockIdx.x);
   RowBlock block;
-  block.item = job.batch.item(item);
+  block.item = job.batch.item<int64_t>(item);
   block.sequences = job.planned(block.item);
   block.number = number - blocks.zeroing;
   if (!job.start) {
     const int offsets = job.input.count + 1;
-    plan_offsets<Threads>(block.sequences.input, 0, offsets, 0, plan, plan + offsets);
-    __syncthreads();  // All threads read the plan.
+    Carry carry{};
+    JAX_TILES_ROLLED
+    for (int first = 0; first < offsets; first += kCopyThreads) {
+      carry = plan_offsets<Threads, kCopyThreads / Threads>(block.sequences.input, first, carry,
+                                                            plan, plan + offsets);
+      __syncthreads();  // All threads read the plan, and the scans' memory is used again.
+    }
     block.sequences.start = plan;
     block.sequences.first_tile = plan + offsets;
   }
@@ -85,6 +102,28 @@ __device__ __forceinline__ RowBlock begin_row_block(const RowJob& job, const Row
     zero_gaps(job, block, Interval{warp, warp + 1} * blocks.zeroing_span);
   }
   return block;
+}
+
+// The last of `count` rising keys that is at most `target`, as the first is. The whole block
+// searches, which takes one trip to memory for each factor of Threads.
+template <int Threads, class Int, class Key>
+__device__ __forceinline__ int find_last(int count, Int target, Key key) {
+  int first = 0;
+  JAX_TILES_ROLLED
+  while (count > 1) {
+    const int step = (count + Threads - 1) / Threads, probe = threadIdx.x * step;
+    const int passed = __syncthreads_count(probe < count && key(first + probe) <= target);
+    first += (passed - 1) * step;
+    count = min_of(step, count - (passed - 1) * step);
+  }
+  return first;
+}
+
+// The sequence that has a tile, or their count if it is spare. All threads call this together.
+template <int Threads>
+__device__ __forceinline__ int find_sequence(const Sequences& sequences, int tile) {
+  return find_last<Threads>(sequences.input.count + 1, tile,
+                            [&](int i) { return sequences.first_tile[i]; });
 }
 
 void transpose_rows(Stream stream, const RowJob& job);

@@ -8,13 +8,16 @@
 namespace jax_tiles::gpu {
 namespace {
 
-constexpr int kThreads = 1024;
-constexpr int kChunk = 4 * kThreads;
+constexpr int kThreads = 512, kItems = 4;
+constexpr int kRound = kItems * kThreads;
+
+constexpr int kMaxChunks = 2048;
 
 // Each block takes a chunk of one batch item's offsets.
 struct Planning {
   SequenceInput input;
   Divider32 chunks;
+  int chunk_offsets;
   int32_t *start, *first_tile;
   int32_t* totals;  // each chunk's largest offset, and then its tiles
   bool has_largest;
@@ -30,8 +33,8 @@ struct Chunk {
     const int64_t at = item * (planning.input.count + int64_t{1});
     input = planning.input.item(item);
     number = chunk;
-    begin = chunk * kChunk;
-    end = min_of(begin + kChunk, input.count + 1);
+    begin = chunk * planning.chunk_offsets;
+    end = min_of(begin + planning.chunk_offsets, input.count + 1);
     start = planning.start + at;
     first_tile = planning.first_tile + at;
     largest = planning.totals + at;
@@ -46,8 +49,15 @@ __device__ __forceinline__ int reduce(const int32_t* values, int begin, int end,
   __shared__ Reduce::TempStorage storage;
   __shared__ int result;
   int own = 0;
-#pragma unroll 16
-  for (int i = begin + threadIdx.x; i < end; i += kThreads) own = op(own, values[i]);
+  constexpr int kInFlight = 16;
+  JAX_TILES_ROLLED
+  for (int first = begin + threadIdx.x; first < end; first += kInFlight * kThreads) {
+    int value[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i)
+      value[i] = first + i * kThreads < end ? values[first + i * kThreads] : 0;
+    for (const int each : value) own = op(own, each);
+  }
   own = Reduce(storage).Reduce(own, op);
   if (threadIdx.x == 0) result = own;
   __syncthreads();  // All threads read the result.
@@ -69,10 +79,14 @@ __global__ void __launch_bounds__(kThreads) row_plan(Planning planning) {
     before = reduce(planning.has_largest ? chunk.largest : chunk.input.cu_seqlens, 0,
                     planning.has_largest ? chunk.number : chunk.begin, cuda::maximum<>{});
   }
-  const int tiles =
-      plan_offsets<kThreads>(chunk.input, chunk.begin, chunk.end,
-                             min_of(before, chunk.input.total_rows), chunk.start, chunk.first_tile);
-  if (threadIdx.x == 0 && planning.chunks.value() > 1) chunk.tiles[chunk.number] = tiles;
+  Carry carry{min_of(before, chunk.input.total_rows), 0};
+  JAX_TILES_ROLLED
+  for (int first = chunk.begin; first < chunk.end; first += kRound) {
+    if (first > chunk.begin) __syncthreads();  // The scans' memory is used again.
+    carry =
+        plan_offsets<kThreads, kItems>(chunk.input, first, carry, chunk.start, chunk.first_tile);
+  }
+  if (threadIdx.x == 0 && planning.chunks.value() > 1) chunk.tiles[chunk.number] = carry.tiles;
 }
 
 __global__ void __launch_bounds__(kThreads) row_plan_number_tiles(Planning planning) {
@@ -95,10 +109,16 @@ __global__ void row_list_tiles(const __grid_constant__ RowJob job, Divider64 cou
 
 void plan_rows(Stream stream, const SequenceInput& input, int64_t items, int32_t* start,
                int32_t* first_tile, int32_t* workspace) {
-  const int chunks = ceil_div(input.count + 1, kChunk);
+  const int chunk_offsets = round_up(ceil_div(input.count + 1, kMaxChunks), kRound);
+  const int chunks = ceil_div(input.count + 1, chunk_offsets);
   // With few chunks, reading all the earlier offsets again is quicker than another launch.
-  const Planning planning{input,      Divider32(chunks), start,
-                          first_tile, workspace,         chunks > tune("JT_REREAD", 12)};
+  const Planning planning{input,
+                          Divider32(chunks),
+                          chunk_offsets,
+                          start,
+                          first_tile,
+                          workspace,
+                          chunks > tune("JT_REREAD", 17)};
   const Grid grid{items * chunks, kThreads};
   if (planning.has_largest) launch(stream, row_plan_largest, grid, planning);
   launch(stream, row_plan, grid, planning);

@@ -7,32 +7,39 @@
 
 namespace jax_tiles::gpu {
 
-template <int Threads>
-using OffsetScan = cub::BlockScan<int, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+// The scans' values after some offsets.
+struct Carry {
+  int start, tiles;
+};
 
-// Plans the offsets [begin, end), given the start before them. Tiles are counted from `begin`.
-// Returns how many there are. Synchronize before reading the results.
-template <int Threads>
-__device__ __forceinline__ int plan_offsets(const SequenceInput& input, int begin, int end,
-                                            int start_before, int32_t* start, int32_t* first_tile) {
-  __shared__ typename OffsetScan<Threads>::TempStorage starts_storage, tiles_storage;
-  const int each = (end - begin + Threads - 1) / Threads;
-  begin = min_of<int>(begin + threadIdx.x * each, end);
-  end = min_of(begin + each, end);
-  OffsetScan<Threads>(starts_storage)
-      .ExclusiveScan(largest_offset(input, begin, end), start_before, start_before,
-                     cuda::maximum<>{});
+// Plans up to Threads * Items offsets from `first`. Synchronize before reading the results, or
+// calling again.
+template <int Threads, int Items>
+__device__ __forceinline__ Carry plan_offsets(const SequenceInput& input, int first, Carry carry,
+                                              int32_t* start, int32_t* first_tile) {
+  using Scan = cub::BlockScan<int, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ typename Scan::TempStorage starts_storage, tiles_storage;
+  first += threadIdx.x * Items;
+  int row[Items], before[Items], tiles[Items], largest, total = 0;
+#pragma unroll
+  for (int i = 0; i < Items; ++i) row[i] = first + i <= input.count ? input.offset(first + i) : 0;
+  Scan(starts_storage).ExclusiveScan(row, before, carry.start, cuda::maximum<>{}, largest);
+#pragma unroll
+  for (int i = 0; i < Items; ++i) {
+    row[i] = max_of(row[i], before[i]);
+    if (first + i <= input.count) start[first + i] = row[i];
+  }
 
-  int tiles = 0, total = 0;
-  for_each_start(input, begin, end, start_before, [&](int i, int row, int own_tiles) {
-    start[i] = row;
-    tiles += own_tiles;
-  });
-  if (input.tile_rows.value() == 0) return 0;
-  OffsetScan<Threads>(tiles_storage).ExclusiveSum(tiles, tiles, total);
-  for_each_start(input, begin, end, start_before,
-                 [&](int i, int, int own_tiles) { first_tile[i] = tiles += own_tiles; });
-  return total;
+  if (input.tile_rows.value() > 0) {
+#pragma unroll
+    for (int i = 0; i < Items; ++i) tiles[i] = input.tiles_before(first + i, row[i] - before[i]);
+    Scan(tiles_storage).InclusiveSum(tiles, tiles, total);
+#pragma unroll
+    for (int i = 0; i < Items; ++i) {
+      if (first + i <= input.count) first_tile[first + i] = carry.tiles + tiles[i];
+    }
+  }
+  return {max_of(carry.start, largest), carry.tiles + total};
 }
 
 }  // namespace jax_tiles::gpu

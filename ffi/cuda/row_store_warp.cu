@@ -26,10 +26,11 @@ struct Part {
 [[maybe_unused]] __device__ __forceinline__ Part find_part(const RowJob& job,
                                                            const Pipeline& pipeline,
                                                            const PackedShape& shape,
-                                                           const RowBlock& block, int64_t number) {
+                                                           const RowBlock& block, int near,
+                                                           int64_t number) {
   const auto [rest, row_group] = pipeline.row_groups.split(number);
   const auto [tile_number, head_group] = pipeline.head_groups.split(rest);
-  const TileRows tile = block.sequences.tile(tile_number);
+  const TileRows tile = block.sequences.tile(tile_number, near);
   const int head = head_group * shape.tile_heads, row = row_group * shape.tile_rows;
   const int64_t first_row = block.item.result * job.input.total_rows + tile.start;
   return {
@@ -57,8 +58,10 @@ __global__ void __launch_bounds__(kThreads, 12)
   if (block.number < 0) return;
   const int64_t first = int64_t{block.number} * pipeline.parts_per_block;
   const int count = min_of<int64_t>(pipeline.parts_per_block, pipeline.parts - first);
+  const int near = find_sequence<kThreads>(
+      block.sequences, pipeline.head_groups.divide(pipeline.row_groups.divide(first)));
   if (threadIdx.x < count) {
-    parts[threadIdx.x] = find_part(job, pipeline, shape, block, first + threadIdx.x);
+    parts[threadIdx.x] = find_part(job, pipeline, shape, block, near, first + threadIdx.x);
   } else if (threadIdx.x == 32) {
     for (int stage = 0; stage < pipeline.stages; ++stage) {
       ptx::mbarrier_init(&full[stage], 1);
@@ -121,7 +124,7 @@ void store_rows_by_warp(Stream stream, const RowJob& job) {
   pipeline.parts = job.count * pipeline.head_groups.value() * pipeline.row_groups.value();
   pipeline.split = stage.split;
   pipeline.stage_bytes = round_up(stage.bytes(), kStageAlignment);
-  const int block_bytes = block_bytes_for(job.batch.items * job.padded_bytes());
+  const int block_bytes = block_bytes_for(job.batch.items * job.padded_bytes(), 16384);
   pipeline.parts_per_block =
       clamp<int>(tune("JT_PARTS", block_bytes / stage.bytes()), 1, kMaxPartsPerBlock);
   pipeline.stages = min_of<int>(pipeline.parts_per_block, tune("JT_STAGES", kMaxStages));

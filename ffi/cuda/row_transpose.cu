@@ -10,6 +10,10 @@
 namespace jax_tiles::gpu {
 namespace {
 
+// A stage of 32 KiB is 3 to 15% faster than one of 16 KiB.
+constexpr int kLoads = 8, kStageSlots = kCopyThreads * kLoads;
+constexpr int kStageBytes = kStageSlots * kVectorBytes, kMaxPatches = 128;
+
 // A patch is some rows by some heads of one tile. On the packed side its lines are rows, and on the
 // tiled side heads. Lines that adjoin and would split vectors are joined into one run.
 struct Side {
@@ -53,10 +57,10 @@ using Word = std::conditional_t<
         std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 8, uint2, uint4>>>>;
 
 __device__ __forceinline__ Patch find_patch(const RowJob& job, const Transposition& shape,
-                                            const RowBlock& block, int64_t number) {
+                                            const RowBlock& block, int near, int64_t number) {
   const auto [rest, head_group] = shape.head_groups.split(number);
   const auto [tile_number, row_group] = shape.row_groups.split(rest);
-  const TileRows tile = block.sequences.tile(tile_number);
+  const TileRows tile = block.sequences.tile(tile_number, near);
   const int64_t head = head_group * shape.heads;
   const int row = row_group * shape.rows;
   const int heads = min_of<int64_t>(shape.heads, job.heads - head);
@@ -75,39 +79,43 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
                   const __grid_constant__ RowBlocks blocks, const __grid_constant__ RowJob job) {
   constexpr int kGrain = grain_for(WordBytes), kWords = kVectorBytes / WordBytes;
   extern __shared__ int32_t plan[];
-  __shared__ Patch patches[kCopyThreads];
-  __shared__ alignas(128) std::byte stage[kCopyBlockBytes];
+  __shared__ Patch patches[kMaxPatches];
+  __shared__ alignas(128) std::byte stage[kStageBytes];
   // Permutes the vectors of each 128 bytes, so that reading down the lines meets every bank.
   const auto staged = [&](unsigned at) {
-    return stage + (at ^ (at >> shape.swizzle_shift & 0x70));
+    return stage + (at % kStageBytes ^ (at >> shape.swizzle_shift & 0x70));
   };
 
   const RowBlock block = begin_row_block<kCopyThreads>(job, blocks, plan);
   if (block.number < 0) return;
   const int64_t first = int64_t{block.number} * shape.per_block;
   const int count = min_of<int64_t>(shape.per_block, shape.patches - first);
+  const int near = find_sequence<kCopyThreads>(
+      block.sequences, shape.row_groups.divide(shape.head_groups.divide(first)));
   if (threadIdx.x < count)
-    patches[threadIdx.x] = find_patch(job, shape, block, first + threadIdx.x);
+    patches[threadIdx.x] = find_patch(job, shape, block, near, first + threadIdx.x);
   __syncthreads();  // All threads read the patches.
 
   const int item_bytes = shape.item.value(), from_slots = count * shape.from.patch_slots();
-  VectorLoad<kGrain> load[kLoadsInFlight];
-  ByteMask read[kLoadsInFlight];
+  VectorLoad<kGrain> load[kLoads];
+
 #pragma unroll
-  for (int i = 0; i < kLoadsInFlight; ++i) {
+  for (int i = 0; i < kLoads; ++i) {
+    if (i * kCopyThreads >= from_slots) break;
     const int index = min_of<int>(threadIdx.x + i * kCopyThreads, from_slots - 1);
     const auto [run_number, slot] = shape.from.slots.split(index);
     const auto [patch, run] = shape.from.runs.split(run_number);
     const Extent from = patches[patch].from;
     const int at = slot * kVectorBytes;
     const bool active = threadIdx.x + i * kCopyThreads < from_slots;
-    read[i] = active ? slot_bytes<kGrain>(at, 0, from.run_bytes(shape.from, run, item_bytes)) : 0;
-    load[i].start(job.src, from.at + run * shape.from.pitch + at, read[i], job.fill);
+    const int size = active ? from.run_bytes(shape.from, run, item_bytes) : 0;
+    load[i].start(job.src, from.at + run * shape.from.pitch + at, Bytes{0, size} - at, job.fill);
   }
 #pragma unroll
-  for (int i = 0; i < kLoadsInFlight; ++i) {
-    *reinterpret_cast<uint4*>(staged((threadIdx.x + i * kCopyThreads) * kVectorBytes)) =
-        load[i].value(read[i], job.fill);
+  for (int i = 0; i < kLoads; ++i) {
+    if (i * kCopyThreads < from_slots)
+      *reinterpret_cast<uint4*>(staged((threadIdx.x + i * kCopyThreads) * kVectorBytes)) =
+          load[i].value(job.fill);
   }
   __syncthreads();  // Threads read what others staged.
 
@@ -118,25 +126,40 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
     const Extent to = patches[patch].to;
     const Run whole{to.at + run * shape.to.pitch, 0, to.run_bytes(shape.to, run, item_bytes), 0, 0};
     const int position = slot_of<kGrain>(job.dst, whole, slot).position;
-    const ByteMask write = slot_bytes<kGrain>(position, 0, whole.size);
-    if (write == 0) continue;
+    const Bytes write = (Bytes{0, whole.size} - position) & Bytes{0, kVectorBytes};
+    if (write.empty()) continue;
 
     struct alignas(16) {
       Word<WordBytes> word[kWords];
     } vector{};
     const auto word_at = [&](int at) { return *reinterpret_cast<Word<WordBytes>*>(staged(at)); };
     int at = patch * shape.from.patch_slots() * kVectorBytes + run * item_bytes;
-    if (shape.strided && write == kAllBytes) {
+    if (shape.strided && write.size() == kVectorBytes) {
       at += static_cast<unsigned>(position) / WordBytes * shape.stage_pitch;
 #pragma unroll
       for (int w = 0; w < kWords; ++w) vector.word[w] = word_at(at + w * shape.stage_pitch);
+    } else if (item_bytes == WordBytes) {
+      // A vector may start before its run. Those words come from anywhere in the stage, and are not
+      // stored.
+      const auto [line, in_line] =
+          shape.to_line.split(position + kVectorBytes * shape.to.line_bytes);
+      const int next_line = WordBytes - shape.to.line_items * shape.stage_pitch;
+      int left = shape.to.line_items - static_cast<unsigned>(in_line) / WordBytes;
+      at += (line - kVectorBytes) * WordBytes +
+            static_cast<unsigned>(in_line) / WordBytes * shape.stage_pitch;
+#pragma unroll
+      for (int w = 0; w < kWords; ++w) {
+        vector.word[w] = word_at(at);
+        at += shape.stage_pitch;
+        if (--left == 0) at += next_line, left = shape.to.line_items;
+      }
     } else {
       const auto [line, in_line] = shape.to_line.split(max_of(position, 0));
       auto [item, in_item] = shape.item.split(in_line);
       at += line * item_bytes + item * shape.stage_pitch;
 #pragma unroll
       for (int w = 0; w < kWords; ++w) {
-        if (!(write >> w * WordBytes & 1)) continue;
+        if (!write.contains(w * WordBytes)) continue;
         vector.word[w] = word_at(at + in_item);
         if ((in_item += WordBytes) < item_bytes) continue;
         in_item = 0;
@@ -165,8 +188,6 @@ Side make_side(int lines, int items, int64_t all_items, int item_bytes, int alig
 }
 
 Transposition choose_patches(const RowJob& job) {
-  constexpr int kStageSlots = kCopyThreads * kLoadsInFlight;
-  static_assert(kStageSlots * kVectorBytes == kCopyBlockBytes);
   const int item_bytes = job.head_bytes;
   const int64_t tiled_pitch = int64_t{job.rows} * item_bytes;
   const int dst_alignment =
@@ -191,9 +212,10 @@ Transposition choose_patches(const RowJob& job) {
   shape.row_groups = Divider64(ceil_div(job.rows, shape.rows));
   shape.head_groups = Divider64(ceil_div(job.heads, shape.heads));
   shape.patches = job.count * shape.row_groups.value() * shape.head_groups.value();
-  const int block_slots = block_bytes_for(job.batch.items * job.padded_bytes()) / kVectorBytes;
+  const int block_slots =
+      block_bytes_for(job.batch.items * job.padded_bytes(), kStageBytes) / kVectorBytes;
   shape.per_block =
-      clamp(min_of(block_slots, kStageSlots) / shape.from.patch_slots(), 1, kCopyThreads);
+      clamp(min_of(block_slots, kStageSlots) / shape.from.patch_slots(), 1, kMaxPatches);
   shape.stage_pitch =
       shape.from.joined ? shape.from.line_bytes : shape.from.slots.value() * kVectorBytes;
   const unsigned lane_stride = max_of(kVectorBytes / item_bytes, 1) * shape.stage_pitch;

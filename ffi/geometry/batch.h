@@ -8,9 +8,12 @@ namespace jax_tiles {
 inline constexpr int kMaxBatchAxes = 8;
 
 // One batch item, as its number in the result, in the index arguments and in the source.
-struct Item {
-  int64_t result, index, source;
+template <class Int>
+struct ItemOf {
+  Int result, index, source;
 };
+
+using Item = ItemOf<int64_t>;
 
 struct Batch {
   struct Axis {
@@ -31,8 +34,9 @@ struct Batch {
     source_items *= source_size;
   }
 
-  JAX_TILES_HOST_DEVICE Item item(int64_t number) const {
-    Item item{number, 0, 0};
+  template <class Int>
+  JAX_TILES_HOST_DEVICE ItemOf<Int> item(Int number) const {
+    ItemOf<Int> item{number, 0, 0};
     JAX_TILES_ROLLED
     for (int a = 0; a < rank; ++a) {
       const auto [rest, coordinate] = axis[a].size.split(number);

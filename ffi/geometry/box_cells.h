@@ -1,214 +1,237 @@
 // An array cut into cells, each with one owner, who meets the tiles that touch it in a fixed order.
 // So sums need no atomics and are the same on every run.
 //
-// A cell is some rows along one outer axis, by some bytes of the inner axis. Its size depends on
-// shapes alone, never on addresses or on the device.
+// A cell is some bytes of axis 0, by some rows along one other axis. Its size depends on shapes
+// alone, never on addresses or on the device.
 #pragma once
+
+#include <numeric>
 
 #include "geometry/box_job.h"
 
 namespace jax_tiles {
 
-struct Cells {
+struct CellShape {
   int width, rows;
-  int row_axis;  // in `outer`, or -1 if there is none
-  int64_t row_stride, tile_row_stride;
-
-  // Owners are numbered over all the cells or, where tiles are sparse, over those that each tile
-  // may touch. `across` has the counts on the inner axis and then on the outer ones.
+  int row_axis;  // 0 if there is none
+  // Owners are numbered over all the cells or, if sparse, over those that each tile may touch.
   bool sparse;
-  Divider64 unit, inner_width, row_height;
-  Divider64 across[1 + kMaxOuterAxes];
-  int64_t per_item;
+
+  int step(int d) const { return d == 0 ? width : d == row_axis ? rows : 1; }
+
+  // How many owners there are along an axis, for each tile if sparse.
+  template <int Rank>
+  int64_t across(const BoxJobOf<Rank>& job, int d) const {
+    const auto& axis = job.boxes.axis[d];
+    const int64_t grid = d == 0 ? job.unit : 1, all = ceil_div(axis.size[kArray] * grid, step(d));
+    if (!sparse || axis.column < 0) return all;
+    const int64_t seam = job.boxes.mode == Mode::kWrap && step(d) > 1;
+    const int64_t latest_start = step(d) - std::gcd<int64_t>(grid, step(d));
+    return min_of(ceil_div(latest_start + axis.tile.value() * grid, step(d)) + seam, all);
+  }
+
+  template <int Rank>
+  int64_t owners(const BoxJobOf<Rank>& job) const {
+    int64_t owners = sparse ? job.tiles() : job.batch.items;
+    for (int d = 0; d < job.boxes.rank; ++d) owners *= across(job, d);
+    return owners;
+  }
 };
 
+template <int Rank>
+struct Cells {
+  using Int = IntFor<Rank>;
+
+  int row_axis;
+  bool sparse;
+  Int tile_row_stride;
+  int64_t row_stride;
+  Divider64 unit, width;
+  Divider<Int> step[Rank], across[Rank];
+  Probe<Rank> probe;
+
+  Cells(const BoxJobOf<Rank>& job, const CellShape& shape)
+      : row_axis(shape.row_axis),
+        sparse(shape.sparse),
+        tile_row_stride(row_axis ? job.boxes.axis[row_axis].tile_stride : 0),
+        row_stride(row_axis ? job.boxes.axis[row_axis].stride[kArray] : 0),
+        unit(job.unit),
+        width(shape.width),
+        probe(job.boxes, job.plan.words != nullptr, [&](int d) { return shape.step(d); }) {
+    for (int d = 0; d < Rank; ++d) {
+      step[d] = Divider<Int>(shape.step(d));
+      across[d] = Divider<Int>(shape.across(job, d));
+    }
+  }
+};
+
+template <int Rank>
 struct Cell {
-  Item item;
-  int64_t dst_at;   // its first byte, in the batch item
-  int64_t tile_at;  // what the batch and the carried axes add to an address in the tiles
-  int64_t column;
+  ItemOf<IntFor<Rank>> item;
+  Box<Rank> region;   // the elements of which it has any byte
+  IntFor<Rank> into;  // how far into the first of them it starts
+  int64_t dst_at;     // its first byte in the result
   int width, rows;
   int sponsor;  // if sparse, the position of the tile that this owner came from
-  Interval region[kMaxTiledAxes];
 };
 
 // What a tile has for a cell. `src` matches the cell's first byte.
-struct alignas(16) Piece {
+struct Piece {
   int64_t src;
-  int16_t row_begin, row_end, begin, end;
+  Range<int> rows, bytes;
 };
 
-// Whether `span` meets `range`, on a ring of `period` if that is not 0.
-JAX_TILES_HOST_DEVICE bool meets(Interval span, Interval range, int64_t period) {
-  if (span.begin >= range.end) range = range + period;
-  return !(span & range).empty();
-}
-
-JAX_TILES_HOST_DEVICE bool touches(const BoxJob& job, const Cell& cell, Tile tile) {
-  const Boxes& boxes = job.boxes;
-  JAX_TILES_ROLLED
-  for (int d = 0; d < boxes.rank; ++d) {
-    const int64_t scale = d == 0 ? job.unit : 1;
-    const Interval range = d == 0 ? Interval{0, cell.width} + cell.column : cell.region[d];
-    const int64_t period = boxes.mode == Mode::kWrap ? boxes.axis[d].size * scale : 0;
-    if (!meets(boxes.span(tile, d) * scale, range, period)) return false;
-  }
-  return true;
+// Whether a tile touches the cell or, under wrap, any of its images.
+template <int Rank>
+JAX_TILES_HOST_DEVICE bool touches(const Boxes<Rank>& boxes, const Cell<Rank>& cell,
+                                   const Box<Rank>& box) {
+  Box<Rank> image = cell.region;
+  boxes.for_axes(0, [&](int d) {
+    if (boxes.mode == Mode::kWrap && box.span[d].begin >= image.span[d].end) {
+      image.span[d] = image.span[d] + boxes.axis[d].size[kArray];
+    }
+  });
+  return boxes.overlap(image, box);
 }
 
 // Fills in the cell of owner `number`. Returns false if there is none.
-JAX_TILES_HOST_DEVICE bool find_cell(const BoxJob& job, const Cells& cells, int64_t number,
-                                     Cell& cell) {
-  const Boxes& boxes = job.boxes;
-  // The digits of `number` come innermost first, and leave the batch item and the sponsor.
-  Tile sponsor{};
-  int64_t item = number;
-  JAX_TILES_ROLLED
-  for (int a = 0; a <= job.outer_rank; ++a) item = cells.across[a].divide(item);
+template <int Rank, class Int = IntFor<Rank>>
+JAX_TILES_HOST_DEVICE bool find_cell(const BoxJobOf<Rank>& job, const Cells<Rank>& cells,
+                                     IntFor<Rank> number, Cell<Rank>& cell) {
+  const Boxes<Rank>& boxes = job.boxes;
+  Int index[Rank];  // among all the cells of each axis
+  boxes.for_axes(0, [&](int d) {
+    const auto split = cells.across[d].split(number);
+    index[d] = split.remainder;
+    number = split.quotient;
+  });
+  cell.sponsor = 0;
   if (cells.sparse) {
-    const auto [rest, position] = boxes.count.split(item);
-    item = rest;
-    cell.sponsor = position;
+    const auto split = boxes.count.split(number);
+    cell.sponsor = split.remainder;
+    number = split.quotient;
   }
-  cell.item = job.batch.item(item);
-  if (cells.sparse) sponsor = boxes.list(cell.item.index).at(cell.sponsor);
+  cell.item = job.batch.item(number);
 
-  cell.dst_at = 0;
-  cell.tile_at = cell.item.source * boxes.count.value() * job.tile_bytes;
+  const int64_t pitch = int64_t{boxes.axis[0].size[kArray]} * job.unit;
+  Box<Rank> sponsor;
+  if (cells.sparse) {
+    const TileList<Rank> list = job.list(cell.item);
+    sponsor = list.box(list.at(cell.sponsor));
+    bool exists = true;
+    boxes.for_axes(0, [&](int d) {
+      const Int start = max_of<Int>(sponsor.span[d].begin, 0), size = boxes.axis[d].size[kArray];
+      const Int last = d == 0 ? cells.width.divide(pitch - 1) : cells.step[d].divide(size - 1);
+      index[d] +=
+          d == 0 ? cells.width.divide(int64_t{start} * job.unit) : cells.step[d].divide(start);
+      if (index[d] > last && boxes.mode == Mode::kWrap) index[d] -= last + 1;
+      exists &= index[d] <= last;
+    });
+    if (!exists) return false;
+  }
+
+  const int64_t column = index[0] * cells.width.value();
+  const auto [first, into] = cells.unit.split(column);
+  cell.width = min_of(cells.width.value(), pitch - column);
+  cell.into = into;
+  cell.region.span[0] = {static_cast<Int>(first),
+                         static_cast<Int>(cells.unit.divide(column + cell.width - 1) + 1)};
+  cell.dst_at = cell.item.result * job.array_bytes[kArray] + column;
   cell.rows = 1;
-  JAX_TILES_ROLLED
-  for (int a = -1; a < job.outer_rank; ++a) {
-    const bool inner = a < 0;
-    const int d = inner ? 0 : job.outer[a].tiled;
-    const int64_t scale = inner ? job.unit : 1;
-    const int64_t size = (inner ? job.inner_size : job.outer[a].size)[BoxJob::kArray] * scale;
-    const int64_t step = inner ? cells.width : a == cells.row_axis ? cells.rows : 1;
-    const auto [rest, digit] = cells.across[a + 1].split(number);
-    number = rest;
-
-    int64_t first = digit * step;
-    if (cells.sparse && d >= 0) {
-      const int64_t start = max_of<int64_t>(boxes.span(sponsor, d).begin, 0) * scale;
-      const Divider64& by = inner ? cells.inner_width : cells.row_height;
-      first += step == 1 ? start : by.divide(start) * step;
-      if (first >= size) {
-        if (boxes.mode != Mode::kWrap) return false;
-        first -= step == 1 ? size : by.divide(size + step - 1) * step;
-      }
-    }
-    const int length = min_of(step, size - first);
-    if (inner) {
-      cell.dst_at = cell.column = first;
-      cell.width = length;
-      cell.region[0] = {cells.unit.divide(first), cells.unit.divide(first + length - 1) + 1};
-      continue;
-    }
-    cell.dst_at += first * job.outer[a].stride[BoxJob::kArray];
-    if (a == cells.row_axis) cell.rows = length;
-    if (d >= 0) {
-      cell.region[d] = {first, first + length};
-    } else {
-      cell.tile_at += first * job.outer[a].tile_stride;
-    }
-  }
-  return !cells.sparse || touches(job, cell, sponsor);
+  boxes.for_axes(1, [&](int d) {
+    const Int step = cells.step[d].value(), begin = index[d] * step;
+    cell.region.span[d] = {begin, min_of<Int>(begin + step, boxes.axis[d].size[kArray])};
+    cell.rows = max_of<int>(cell.rows, cell.region.span[d].size());
+    cell.dst_at += begin * boxes.axis[d].stride[kArray];
+  });
+  return !cells.sparse || touches(boxes, cell, sponsor);
 }
 
 // Under wrap, tiles reach past the array's end, where the cell has images a period apart. Moves the
-// cell to its next image, or returns false after the last.
-JAX_TILES_HOST_DEVICE bool next_image(const BoxJob& job, Cell& cell) {
-  const Boxes& boxes = job.boxes;
-  JAX_TILES_ROLLED
-  for (int d = 0; d < boxes.rank; ++d) {
-    const int64_t period = boxes.axis[d].size, first = cell.region[d].begin;
-    const bool reached = first + 1 < boxes.axis[d].tile.value();
-    const int64_t shift = reached ? period : first < period ? 0 : first % period - first;
-    cell.region[d] = cell.region[d] + shift;
-    if (d == 0) cell.column += shift * job.unit;
-    if (reached) return true;
-  }
-  return false;
+// region to the next image. After the last, moves it back and returns false.
+template <int Rank>
+JAX_TILES_HOST_DEVICE bool next_image(const Boxes<Rank>& boxes, Box<Rank>& region) {
+  if (boxes.mode != Mode::kWrap) return false;
+  bool moved = false;
+  boxes.for_axes(0, [&](int d) {
+    const auto period = boxes.axis[d].size[kArray], first = region.span[d].begin;
+    if (moved || boxes.axis[d].column < 0) return;
+    moved = first + 1 < boxes.axis[d].tile.value();
+    if (moved || first >= period) {
+      region.span[d] = region.span[d] + (moved ? period : first % period - first);
+    }
+  });
+  return moved;
 }
 
-// Returns false if the tile misses the cell.
-JAX_TILES_HOST_DEVICE bool cut_piece(const BoxJob& job, const Cells& cells, const Cell& cell,
-                                     Tile tile, Piece& piece) {
-  const Interval span = job.boxes.span(tile, 0) * job.unit - cell.column;
-  const Interval bytes = span & Interval{0, cell.width};
-  if (bytes.empty()) return false;
-  Interval rows{0, cell.rows};
-  int64_t src = cell.tile_at + tile.number * job.tile_bytes - span.begin;
-  JAX_TILES_ROLLED
-  for (int a = 0; a < job.outer_rank; ++a) {
-    const int d = job.outer[a].tiled;
-    if (d < 0) continue;
-    const Interval live = job.boxes.span(tile, d) - cell.region[d].begin;
-    const Interval shared = live & Interval{0, cell.region[d].size()};
-    if (shared.empty()) return false;
-    if (a == cells.row_axis) rows = shared;
-    src -= live.begin * job.outer[a].tile_stride;
-  }
-  piece = {src, static_cast<int16_t>(rows.begin), static_cast<int16_t>(rows.end),
-           static_cast<int16_t>(bytes.begin), static_cast<int16_t>(bytes.end)};
-  return true;
+// The tile must overlap the cell.
+template <int Rank, class Int = IntFor<Rank>>
+JAX_TILES_HOST_DEVICE Piece cut_piece(const BoxJobOf<Rank>& job, const Cells<Rank>& cells,
+                                      const Cell<Rank>& cell, int number, const Box<Rank>& box) {
+  const Range<Int> span = (box.span[0] - cell.region.span[0].begin) * job.unit - cell.into;
+  const Range<Int> bytes = span & Range<Int>{0, cell.width};
+  Range<Int> rows{0, cell.rows};
+  int64_t src = (cell.item.source * job.boxes.count.value() + number) * job.tile_bytes - span.begin;
+  job.boxes.for_axes(1, [&](int d) {
+    const Range<Int> live = box.span[d] - cell.region.span[d].begin;
+    if (d == cells.row_axis) rows = rows & live;
+    src -= live.begin * job.boxes.axis[d].tile_stride;
+  });
+  return {src,
+          {static_cast<int>(rows.begin), static_cast<int>(rows.end)},
+          {static_cast<int>(bytes.begin), static_cast<int>(bytes.end)}};
 }
 
-// Under edge, whether a tile that touches the cell overhangs a border on which the cell lies.
-JAX_TILES_HOST_DEVICE bool overhangs(const BoxJob& job, const Cell& cell, Tile tile) {
+// Under edge, whether a tile that overlaps the cell overhangs a border on which the cell lies.
+template <int Rank>
+JAX_TILES_HOST_DEVICE bool overhangs(const Boxes<Rank>& boxes, const Cell<Rank>& cell,
+                                     const Box<Rank>& box) {
+  if (boxes.mode != Mode::kEdge) return false;
   bool found = false;
-  JAX_TILES_ROLLED
-  for (int d = 0; d < job.boxes.rank; ++d) {
-    const Interval span = job.boxes.span(tile, d), region = cell.region[d];
-    const int64_t size = job.boxes.axis[d].size;
+  boxes.for_axes(0, [&](int d) {
+    const auto span = box.span[d], region = cell.region.span[d];
+    const auto size = boxes.axis[d].size[kArray];
     found |= (region.begin == 0 && span.begin < 0) || (region.end == size && span.end > size);
-  }
+  });
   return found;
 }
 
-// The sum of the overhanging elements that fall on one element of a piece, at `row` and `byte`.
-template <class Format>
-JAX_TILES_HOST_DEVICE typename Format::Sum sum_overhang(const BoxJob& job, const Cells& cells,
-                                                        const Cell& cell, Tile tile,
-                                                        const Piece& piece, int row, int byte,
-                                                        Format format) {
+// The sum of a tile's overhanging elements that fall on the one at `row` and `byte` of its piece.
+template <int Rank, class Format>
+JAX_TILES_HOST_DEVICE typename Format::Sum sum_overhang(const BoxJobOf<Rank>& job,
+                                                        const Cells<Rank>& cells,
+                                                        const Cell<Rank>& cell,
+                                                        const Box<Rank>& box, int64_t piece_src,
+                                                        int row, int byte, Format format) {
+  using Int = IntFor<Rank>;
+  const Boxes<Rank>& boxes = job.boxes;
   // They form a box in the tile, around the element that lands there anyway.
-  struct Side {
-    Interval steps;
-    int64_t stride;
-  } side[kMaxTiledAxes];
-  int sides = 0;
-  JAX_TILES_ROLLED
-  for (int a = -1; a < job.outer_rank; ++a) {
-    const int d = a < 0 ? 0 : job.outer[a].tiled;
-    if (d < 0) continue;
-    const int64_t size = job.boxes.axis[d].size;
-    const int64_t at =
-        a < 0 ? cell.column + byte : cell.region[d].begin + (a == cells.row_axis ? row : 0);
-    const int64_t scale = a < 0 ? job.unit : 1;
-    const Interval span = job.boxes.span(tile, d);
-    const Interval steps{at < scale ? span.begin : 0,
-                         at >= (size - 1) * scale ? span.end - size + 1 : 1};
-    if (steps.size() > 1) side[sides++] = {steps, a < 0 ? job.unit : job.outer[a].tile_stride};
-  }
+  Box<Rank> steps;
+  Int count = 1;
+  boxes.for_axes(0, [&](int d) {
+    const Int size = boxes.axis[d].size[kArray];
+    const Int at = cell.region.span[d].begin + (d == 0 ? cells.unit.divide(cell.into + byte)
+                                                : d == cells.row_axis ? row
+                                                                      : 0);
+    steps.span[d] = {at == 0 ? box.span[d].begin : 0, at == size - 1 ? box.span[d].end - at : 1};
+    count *= steps.span[d].size();
+  });
 
   auto sum = neutral_sum<typename Format::Sum>();
-  if (sides == 0) return sum;
-  int64_t lines = 1;
-  for (int s = 1; s < sides; ++s) lines *= side[s].steps.size();
-  const std::byte* landed = job.src.data + piece.src + row * cells.tile_row_stride + byte;
+  const std::byte* landed =
+      job.src.data + (piece_src + int64_t{row} * cells.tile_row_stride + byte);
+  Int step[Rank];
+  boxes.for_axes(0, [&](int d) { step[d] = steps.span[d].begin; });
   JAX_TILES_ROLLED
-  for (int64_t line = 0; line < lines; ++line) {
-    int64_t offset = 0, rest = line;
-    JAX_TILES_ROLLED
-    for (int s = 1; s < sides; ++s) {
-      offset += (side[s].steps.begin + rest % side[s].steps.size()) * side[s].stride;
-      rest /= side[s].steps.size();
-    }
-    for (int64_t step = side[0].steps.begin; step < side[0].steps.end; ++step) {
-      const int64_t at = offset + step * side[0].stride;
-      const auto value = *reinterpret_cast<const typename Format::Stored*>(landed + at);
-      if (at != 0) sum += format.widen(value);
-    }
+  for (Int left = count > 1 ? count : 0; left > 0; --left) {
+    int64_t at = 0;
+    bool carry = true;
+    boxes.for_axes(0, [&](int d) {
+      at += step[d] * boxes.axis[d].tile_stride;
+      if (carry && (carry = ++step[d] == steps.span[d].end)) step[d] = steps.span[d].begin;
+    });
+    if (at != 0)
+      sum += format.widen(*reinterpret_cast<const typename Format::Stored*>(landed + at));
   }
   return sum;
 }

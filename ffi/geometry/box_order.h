@@ -6,61 +6,70 @@
 
 namespace jax_tiles {
 
-inline constexpr int kMaxRivals = 64;
 // A longer stretch is a pile. Its rows walk it themselves, since they can stop once hidden.
-inline constexpr int kMaxScannedStretch = 128;
+inline constexpr int kMaxScannedStretch = 256;
 
-// The rivals of some tiles, each as `batch item * tiles + position`. A count above kMaxRivals means
-// that they did not fit, and must be looked up in the plan.
-struct Rivals {
-  int count;
-  int64_t tile[kMaxRivals];
+template <int Rank>
+struct Rival {
+  Box<Rank> box;
+  IntFor<Rank> item;
+  int number;
 };
 
-// Calls `found(rival)` for part `part` of `parts` of a tile's rivals. Returns false if it gave up.
-template <class Found>
-JAX_TILES_HOST_DEVICE bool find_rivals(const BoxJob& job, int64_t tile_number, int part, int parts,
-                                       Found found) {
-  const Boxes& boxes = job.boxes;
-  const auto [item, own_position] = boxes.count.split(tile_number);
-  const TileList list = boxes.list(job.batch.item(item).index);
-  const Tile own = list.at(own_position);
-  const auto region = [&](int d) { return boxes.span_inside(own, d); };
-  JAX_TILES_ROLLED
-  for (int d = 0; d < boxes.rank; ++d) {
-    if (region(d).empty()) return true;
-  }
+// The rivals of some tiles. A count above kMost means that they must be looked up in the plan.
+template <int Rank>
+struct Rivals {
+  static constexpr int kMost = Rank == kAnyRank ? 32 : 128;
 
-  const auto consider = [&, item = item](int position) {
-    const Tile other = list.at(position);
-    if (other.number <= own.number) return;
-    JAX_TILES_ROLLED
-    for (int d = 0; d < boxes.rank; ++d) {
-      if ((region(d) & boxes.span(other, d)).empty()) return;
-    }
-    found(item * boxes.count.value() + position);
-  };
-  // The parts divide the stretches of a plan, or else the later tiles.
-  const int stretches = boxes.stretches_near(region);
+  int count;
+  Rival<Rank> rival[kMost];
+};
+
+template <int Rank>
+Probe<Rank> tile_probe(const BoxJobOf<Rank>& job) {
+  return {job.boxes, job.plan.words != nullptr,
+          [&](int d) { return job.boxes.axis[d].tile.value(); }};
+}
+
+// One caller's share of a search: every `stretch_step`th stretch, and every `step`th tile of those.
+struct SearchShare {
+  int stretch, stretch_step, first, step;
+};
+
+// Calls `found(rival)` for a share of a tile's rivals. Returns false if it gave up.
+template <int Rank, class Found>
+JAX_TILES_HOST_DEVICE bool find_rivals(const BoxJobOf<Rank>& job, const Probe<Rank>& probe,
+                                       IntFor<Rank> tile_number, SearchShare share, Found found) {
+  const auto [item, position] = job.boxes.count.split(tile_number);
+  const TileList<Rank> list = job.list(job.batch.item(item));
+  if (list.known_disjoint()) return true;
+  const Tile own = list.at(position);
+  const Box<Rank> region = job.boxes.clipped(list.box(own));
+  if (job.boxes.empty(region)) return true;
   JAX_TILES_ROLLED
-  for (int index = boxes.plan ? part : 0; index < stretches; index += parts) {
-    const Stretch stretch = boxes.stretch_near(list, region, index);
-    if (boxes.plan && stretch.count > kMaxScannedStretch) return false;
+  for (int index = share.stretch; index < probe.stretches; index += share.stretch_step) {
+    const auto stretch = list.stretch_near(region, probe, index);
+    if (job.plan.words && stretch.count > kMaxScannedStretch) return false;
     JAX_TILES_ROLLED
-    for (int step = boxes.plan ? 0 : own.number + 1 + part; step < stretch.count;
-         step += boxes.plan ? 1 : parts) {
-      consider(boxes.position(stretch.first, step));
+    for (int step = share.first + (job.plan.words ? 0 : own.number + 1); step < stretch.count;
+         step += share.step) {
+      const Tile other = list.at(list.position(stretch.first + step));
+      const Box<Rank> box = list.box(other);
+      if ((other.number > own.number) & job.boxes.overlap(region, box)) {
+        found(Rival<Rank>{box, item, other.number});
+      }
     }
   }
   return true;
 }
 
 // The first stretch of a segment that no rival covers. The search for the next starts at `resume`.
+template <class Int>
 struct Visible {
-  Interval bytes;
-  int64_t resume;
+  Range<Int> bytes;
+  Int resume;
 
-  JAX_TILES_HOST_DEVICE void hide(Interval covered) {
+  JAX_TILES_HOST_DEVICE void hide(Range<Int> covered) {
     if ((covered & bytes).empty()) return;
     if (covered.begin <= bytes.begin) {
       bytes.begin = covered.end;
@@ -72,52 +81,47 @@ struct Visible {
   }
 };
 
-JAX_TILES_HOST_DEVICE Visible find_visible(const BoxJob& job, const Segment& segment,
-                                           int64_t column, Interval bytes, const Rivals& rivals) {
-  const Boxes& boxes = job.boxes;
-  const TileList list = boxes.list(segment.item.index);
+template <int Rank, class Int>
+JAX_TILES_HOST_DEVICE Visible<Int> find_visible(const BoxJobOf<Rank>& job, const Probe<Rank>& probe,
+                                                const Segment<Rank>& segment, Range<Int> bytes,
+                                                const Rivals<Rank>& rivals) {
+  const Boxes<Rank>& boxes = job.boxes;
+  const TileList<Rank> list = job.list(segment.item);
   const Tile own = list.at(segment.position);
-  int row[kMaxTiledAxes];
-  job.for_each_coordinate(segment.row, [&](const BoxJob::OuterAxis& axis, int64_t coordinate) {
-    if (axis.tiled >= 0) row[axis.tiled] = boxes.span(own, axis.tiled).begin + coordinate;
+  Box<Rank> row = list.box(own);
+  const Int origin = row.span[0].begin;
+  boxes.for_axes(1, [&](int d) {
+    row.span[d] = Range<Int>{0, 1} + (row.span[d].begin + segment.coordinate[d]);
   });
+  row = boxes.clipped(row);
 
-  Visible visible{bytes, bytes.end};
-  const auto consider = [&](int position) {
-    const Tile other = list.at(position);
-    if (other.number <= own.number) return;
-    JAX_TILES_ROLLED
-    for (int d = 1; d < boxes.rank; ++d) {
-      if (!boxes.span(other, d).contains(row[d])) return;
+  Visible<Int> visible{bytes, bytes.end};
+  const auto consider = [&](const Box<Rank>& box, int number) {
+    if ((number > own.number) & boxes.overlap(row, box)) {
+      visible.hide(segment_bytes(job, segment, box.span[0] - origin));
     }
-    visible.hide(job.in_bytes(boxes.span(other, 0)) - column);
   };
-
-  if (rivals.count <= kMaxRivals) {
-    const Interval own_item = Interval{0, 1} + segment.item.result;
-    const Interval tiles = own_item * boxes.count.value();
+  if (rivals.count <= rivals.kMost) {
     JAX_TILES_ROLLED
-    for (int i = 0; i < rivals.count && !visible.bytes.empty(); ++i) {
-      if (tiles.contains(rivals.tile[i])) consider(rivals.tile[i] - tiles.begin);
+    for (int i = 0; i < rivals.count; ++i) {
+      const Rival<Rank>& rival = rivals.rival[i];
+      if (rival.item == segment.item.result) consider(rival.box, rival.number);
     }
     return visible;
   }
 
   // The rest of the tile's own bucket comes first, as stretch -1. In a pile it soon hides the
   // segment, which keeps the total work linear.
-  const auto region = [&](int d) {
-    return d == 0 ? boxes.span_inside(own, 0) : Interval{0, 1} + row[d];
-  };
-  const int stretches = boxes.plan ? boxes.stretches_near(region) : 0;
-  const int bucket_end = boxes.bucket_positions(list, own).end;
+  const int next = segment.position + 1;
+  const Stretch<Int> rest{next, list.bucket_around(segment.position).end - next, {}};
+  const int stretches = job.plan.words ? probe.stretches : 0;
   JAX_TILES_ROLLED
   for (int index = -1; index < stretches && !visible.bytes.empty(); ++index) {
-    const Stretch stretch =
-        index < 0 ? Stretch{segment.position + 1, bucket_end - segment.position - 1, {}}
-                  : boxes.stretch_near(list, region, index);
+    const Stretch<Int> stretch = index < 0 ? rest : list.stretch_near(row, probe, index);
     JAX_TILES_ROLLED
     for (int step = 0; step < stretch.count && !visible.bytes.empty(); ++step) {
-      consider(boxes.position(stretch.first, step));
+      const Tile other = list.at(list.position(stretch.first + step));
+      consider(list.box(other), other.number);
     }
   }
   return visible;
@@ -127,21 +131,20 @@ inline constexpr int kSegmentDone = INT32_MAX;
 
 // A segment's next run. `cursor` starts at 0 and ends as kSegmentDone. Only extents can make a
 // rival narrow enough to leave more than one run.
-JAX_TILES_HOST_DEVICE Run next_run(const BoxJob& job, const Segment& segment, const Rivals& rivals,
-                                   int& cursor) {
-  Transfer transfer = find_transfer(job, segment);
-  const Interval rest{cursor, segment.size};
+template <int Rank, class Int>
+JAX_TILES_HOST_DEVICE Run next_run(const BoxJobOf<Rank>& job, const Probe<Rank>& probe,
+                                   const Segment<Rank>& segment, Transfer<Int> transfer,
+                                   const Rivals<Rank>& rivals, int& cursor) {
+  const int from = cursor;
   cursor = kSegmentDone;
-  if (rivals.count == 0) return transfer.run();
-
-  Interval& contested = job.gather ? transfer.read : transfer.write;
-  contested = contested & rest;
+  Range<Int> contested = (job.gather ? transfer.read : transfer.write) & Range<Int>{from, cursor};
   if (!contested.empty()) {
-    const Visible visible = find_visible(job, segment, transfer.column, contested, rivals);
+    const Visible<Int> visible = find_visible(job, probe, segment, contested, rivals);
     if (visible.resume < contested.end) cursor = visible.resume;
     contested = visible.bytes;
   }
-  transfer.write = transfer.write & Interval{rest.begin, cursor};
+  transfer.read = transfer.read & contested;
+  transfer.write = transfer.write & (job.gather ? Range<Int>{from, cursor} : contested);
   return transfer.run();
 }
 

@@ -1,8 +1,7 @@
-// Where tiles lie on the tiled axes, in elements, and how to find those near a region.
+// Where tiles lie in an array, in elements.
 //
-// A plan lists the tiles by the bin of their origin, and by number within a bin. Bins have the
-// tile's size, so the tiles that reach a region come from few of them. Where there are far more
-// bins than tiles, a bucket holds every bin with the same remainder; otherwise it holds one bin.
+// Axes are merged first. The inner tiled axis takes in all that it carries, and is axis 0.
+// Neighbouring carried axes become one, which every tile spans whole.
 #pragma once
 
 #include "jax_tiles/arithmetic.cuh"
@@ -11,180 +10,137 @@ namespace jax_tiles {
 
 inline constexpr int kMaxTiledAxes = 8;
 
+// Geometry is compiled for a `Rank`. At 2 and 4 its loops are unrolled and its integers 32-bit,
+// which takes a third of the instructions; lower ranks are padded. kAnyRank serves all that do not
+// fit.
+inline constexpr int kAnyRank = 2 * kMaxTiledAxes;
+
+template <int Rank>
+using IntFor = std::conditional_t<Rank == kAnyRank, int64_t, int32_t>;
+
 enum class Mode { kFill, kEdge, kWrap };
+
+// The array at the offsets, and the array that a copy reads.
+enum Side { kArray, kCopySource };
 
 struct Tile {
   int number;
-  const int32_t *offsets, *extents;
+  const int32_t* offsets;
 };
 
-// The tiles of one batch item: in the plan's order if there is one, else by number.
-struct TileList {
-  const int32_t *offsets, *extents;
-  const int32_t *records, *bucket_starts;  // A record is a tile's number and then its offsets.
-  int rank;
-
-  JAX_TILES_HOST_DEVICE Tile numbered(int number) const {
-    const int64_t at = int64_t{number} * rank;
-    return {number, offsets + at, extents ? extents + at : nullptr};
-  }
-
-  JAX_TILES_HOST_DEVICE Tile at(int position) const {
-    if (!records) return numbered(position);
-    const int32_t* record = records + int64_t{position} * (rank + 1);
-    Tile tile = numbered(record[0]);
-    tile.offsets = record + 1;
-    return tile;
-  }
+// A range on each axis.
+template <int Rank>
+struct Box {
+  Range<IntFor<Rank>> span[Rank];
 };
 
-// Consecutive positions of a TileList, which continue at its start. They hold the tiles of `bins`.
-struct Stretch {
-  int first, count;
-  Interval bins;
-
-  JAX_TILES_HOST_DEVICE Stretch part(int index, Divider64 parts) const {
-    const int begin = parts.divide(int64_t{count} * index);
-    const int end = parts.divide(int64_t{count} * (index + 1));
-    return {first + begin, end - begin, bins};
-  }
-};
-
+template <int Rank>
 struct Boxes {
+  using Int = IntFor<Rank>;
+  using Span = Range<Int>;
+
   struct Axis {
-    Divider64 tile;
-    int64_t size, bins;
-    int column;  // in the offsets
+    Divider<Int> tile{1};
+    Int size[2] = {1, 1};  // by Side
+    Int bins = 1;
+    int column = -1;  // in the offsets, or -1 if carried
+    int64_t stride[2] = {}, tile_stride = 0;
   };
 
-  int rank;
-  Mode mode;
-  bool hashed;
-  Divider64 count, buckets;  // per batch item
-  const int32_t *offsets, *extents, *plan;
-  int64_t plan_words;        // per batch item
-  Axis axis[kMaxTiledAxes];  // innermost first
+  int rank = 0, columns = 0;
+  Mode mode = Mode::kFill;
+  Int snap = 0;        // the bits that the promise of alignment clears in edges on axis 0
+  Divider<Int> count;  // per batch item
+  const int32_t *offsets = nullptr, *extents = nullptr;
+  Axis axis[Rank];
 
-  // A plan is the records, the start of each bucket and the end of the last, and then workspace.
-  JAX_TILES_HOST_DEVICE int64_t record_words() const { return count.value() * (rank + 1); }
-  JAX_TILES_HOST_DEVICE int64_t table_words() const { return record_words() + buckets.value() + 1; }
+  Boxes() = default;
 
-  JAX_TILES_HOST_DEVICE TileList list(int64_t index_item) const {
-    const int64_t at = index_item * count.value() * rank;
-    const int32_t* records = plan ? plan + index_item * plan_words : nullptr;
-    return {offsets + at, extents ? extents + at : nullptr, records,
-            plan ? records + record_words() : nullptr, rank};
-  }
-
-  JAX_TILES_HOST_DEVICE int extent(Tile tile, int d) const {
-    const int size = axis[d].tile.value();
-    return tile.extents ? clamp(tile.extents[axis[d].column], 0, size) : size;
-  }
-
-  // The live part of a tile on an axis of `size` elements. A far tile is moved to a nearer place
-  // that has the same effect, so that no later product overflows.
-  JAX_TILES_HOST_DEVICE Interval span(Tile tile, int d, int size) const {
-    const int live = extent(tile, d);
-    int origin = tile.offsets[axis[d].column];
-    if (mode == Mode::kFill) {
-      origin = clamp(origin, -live, size);
-    } else if (mode == Mode::kEdge) {
-      origin = clamp(origin, 1 - live, size - 1);
-    } else if (origin < 0 || origin >= size) {
-      origin %= size;
-      if (origin < 0) origin += size;
+  template <int Other>
+  explicit Boxes(const Boxes<Other>& other)
+      : rank(other.rank),
+        columns(other.columns),
+        mode(other.mode),
+        snap(other.snap),
+        count(other.count),
+        offsets(other.offsets),
+        extents(other.extents) {
+    for (int d = 0; d < rank; ++d) {
+      const auto& from = other.axis[d];
+      axis[d] = {Divider<Int>(from.tile),
+                 {static_cast<Int>(from.size[0]), static_cast<Int>(from.size[1])},
+                 static_cast<Int>(from.bins),
+                 from.column,
+                 {from.stride[0], from.stride[1]},
+                 from.tile_stride};
     }
-    return {origin, int64_t{origin} + live};
   }
 
-  JAX_TILES_HOST_DEVICE Interval span(Tile tile, int d) const {
-    return span(tile, d, axis[d].size);
-  }
-
-  JAX_TILES_HOST_DEVICE Interval span_inside(Tile tile, int d) const {
-    return span(tile, d) & Interval{0, axis[d].size};
-  }
-
-  // The bin of a tile's origin, or -1 if none of the tile is in the array.
-  JAX_TILES_HOST_DEVICE int64_t bin(Tile tile) const {
-    int64_t bin = 0;
-    JAX_TILES_ROLLED
-    for (int d = rank - 1; d >= 0; --d) {
-      const Interval live = span(tile, d);
-      if ((live & Interval{0, axis[d].size}).empty()) return -1;
-      bin = bin * axis[d].bins + axis[d].tile.divide(live.begin + axis[d].tile.value() - 1);
+  template <class Visit>
+  JAX_TILES_HOST_DEVICE void for_axes(int first, Visit visit) const {
+    if constexpr (Rank == kAnyRank) {
+      JAX_TILES_ROLLED
+      for (int d = first; d < rank; ++d) visit(d);
+    } else {
+      JAX_TILES_UNROLLED
+      for (int d = first; d < Rank; ++d) visit(d);
     }
-    return bin;
   }
 
-  // Tiles without a bin are spread over all buckets, so that padding crowds none.
-  JAX_TILES_HOST_DEVICE int bucket(Tile tile) const {
-    const int64_t own = bin(tile);
-    return buckets.split(own < 0 ? tile.number : own).remainder;
+  // Where a tile's entry starts in an index argument.
+  JAX_TILES_HOST_DEVICE Int entry(Int index_item, int number) const {
+    return (index_item * count.value() + number) * columns;
   }
 
-  // The positions that share a bucket with `tile`.
-  JAX_TILES_HOST_DEVICE Interval bucket_positions(const TileList& list, Tile tile) const {
-    if (!plan) return {0, count.value()};
-    const int own = bucket(tile);
-    return {list.bucket_starts[own], list.bucket_starts[own + 1]};
+  JAX_TILES_HOST_DEVICE Tile numbered(Int index_item, int number) const {
+    return {number, offsets + entry(index_item, number)};
   }
 
-  // The bins on axis `d` whose tiles can reach `region`.
-  JAX_TILES_HOST_DEVICE Interval bins_near(Interval region, int d) const {
-    const Divider64& tile = axis[d].tile;
-    return {tile.divide(region.begin),
-            min_of(tile.divide(region.end + tile.value() - 2) + 1, axis[d].bins)};
-  }
-
-  // How many stretches hold the tiles near a region. `region(d)` is its range on axis `d`, which
-  // is not empty and does not start before the array.
-  template <class Region>
-  JAX_TILES_HOST_DEVICE int stretches_near(Region region) const {
-    int stretches = 1;
-    if (!plan) return stretches;
-    JAX_TILES_ROLLED
-    for (int d = 1; d < rank; ++d) stretches *= max_of<int>(bins_near(region(d), d).size(), 0);
-    return stretches;
-  }
-
-  template <class Region>
-  JAX_TILES_HOST_DEVICE Stretch stretch_near(const TileList& list, Region region,
-                                             unsigned index) const {
-    const int tiles = count.value();
-    if (!plan) return {0, tiles, {}};
-    Interval bins = bins_near(region(0), 0);
-    if (bins.empty()) return {};
-    int64_t stride = axis[0].bins;
-    JAX_TILES_ROLLED
-    for (int d = 1; d < rank; ++d) {
-      const Interval near = bins_near(region(d), d);
-      unsigned step = index;
-      if (d + 1 < rank) {
-        index /= static_cast<unsigned>(near.size());
-        step -= index * static_cast<unsigned>(near.size());
-      }
-      bins = bins + (near.begin + step) * stride;
-      stride *= axis[d].bins;
+  // The live part of a tile. A far tile is moved to a nearer place that has the same effect, so
+  // that nothing overflows. One that breaks the promise of alignment shrinks to whole vectors, so
+  // that it neither faults nor harms its neighbours.
+  JAX_TILES_HOST_DEVICE Box<Rank> box(Int index_item, Tile tile, Side side = kArray) const {
+    Box<Rank> box;
+    for_axes(0, [&](int d) {
+      const int column = axis[d].column;
+      box.span[d] = {d == 0 || column >= 0 ? tile.offsets[column] : 0, axis[d].tile.value()};
+    });
+    if (extents) {
+      const int32_t* own = extents + entry(index_item, tile.number);
+      for_axes(0, [&](int d) {
+        if (axis[d].column >= 0)
+          box.span[d].end = clamp<Int>(own[axis[d].column], 0, box.span[d].end);
+      });
     }
-    if (bins.size() >= buckets.value()) return {0, tiles, bins};
-    const int first = hashed ? buckets.split(bins.begin).remainder : bins.begin;
-    const int last = first + bins.size();
-    const int begin = list.bucket_starts[first];
-    const bool wraps = last > buckets.value();
-    const int end = list.bucket_starts[wraps ? last - buckets.value() : last];
-    return {begin, end - begin + (wraps ? tiles : 0), bins};
+    if (mode != Mode::kFill) {
+      for_axes(0, [&](int d) {
+        Int& origin = box.span[d].begin;
+        const Int size = axis[d].size[side];
+        if (origin >= 0 && origin < size) return;
+        origin = mode == Mode::kEdge ? clamp<Int>(origin, 1 - box.span[d].end, size - 1)
+                                     : (origin % size + size) % size;
+      });
+    }
+    for_axes(0, [&](int d) {
+      const auto [origin, live] = box.span[d];
+      box.span[d] = Span{0, live} + clamp(origin, -live, axis[d].size[side]);
+    });
+    box.span[0] = {(box.span[0].begin + snap) & ~snap, box.span[0].end & ~snap};
+    return box;
   }
 
-  JAX_TILES_HOST_DEVICE int position(int first, int step) const {
-    const int position = first + step;
-    return position < count.value() ? position : position - count.value();
+  JAX_TILES_HOST_DEVICE Box<Rank> clipped(Box<Rank> box) const {
+    for_axes(0, [&](int d) { box.span[d] = box.span[d] & Span{0, axis[d].size[kArray]}; });
+    return box;
   }
 
-  // Two stretches can share a bucket. A tile counts only in the one that holds its bin.
-  JAX_TILES_HOST_DEVICE bool belongs(Tile tile, Interval bins) const {
-    return !(plan && hashed) || bins.contains(bin(tile));
+  JAX_TILES_HOST_DEVICE bool overlap(const Box<Rank>& a, const Box<Rank>& b) const {
+    bool all = true;
+    for_axes(0, [&](int d) { all &= !(a.span[d] & b.span[d]).empty(); });
+    return all;
   }
+
+  JAX_TILES_HOST_DEVICE bool empty(const Box<Rank>& box) const { return !overlap(box, box); }
 };
 
 }  // namespace jax_tiles

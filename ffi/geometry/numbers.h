@@ -35,12 +35,13 @@ template <class Bits>
 struct SmallFloat {
   using Stored = Bits;
   using Sum = float;
-  static constexpr uint32_t kSign = 1u << (8 * sizeof(Bits) - 1);
+
   static constexpr uint32_t kFloatInfinity = 0x7f800000;
 
   int mantissa_bits, bias;
-  uint32_t largest;  // the largest finite magnitude
-  uint32_t nan;      // kSign in the formats that spend -0 on it
+  uint32_t sign_bit;  // 0 if unsigned
+  uint32_t largest;   // the largest finite magnitude
+  uint32_t nan;       // sign_bit in the formats that spend -0 on it
   bool has_infinity;
 
   // Unsigned powers of two, with neither zero nor subnormals.
@@ -52,11 +53,11 @@ struct SmallFloat {
   JAX_TILES_HOST_DEVICE float widen(Stored bits) const {
     if (bits == nan) return NAN;
     if (exponent_only()) return bit_cast<float>(max_of<uint32_t>(uint32_t{bits} << 23, 1u << 22));
-    const uint32_t magnitude = bits & (kSign - 1);
+    const uint32_t magnitude = bits & ~sign_bit;
     float value = bit_cast<float>((magnitude << (23 - mantissa_bits)) + ((127u - bias) << 23));
     if (magnitude >> mantissa_bits == 0) value = magnitude * power_of_two(1 - bias - mantissa_bits);
     if (magnitude > largest) value = has_infinity && magnitude == largest + 1 ? INFINITY : NAN;
-    return bits & kSign ? -value : value;
+    return bits & sign_bit ? -value : value;
   }
 
   JAX_TILES_HOST_DEVICE Stored narrow(float sum) const {
@@ -69,9 +70,9 @@ struct SmallFloat {
         bits < (128u - bias) << 23
             ? static_cast<uint32_t>(rintf(fabsf(sum) * power_of_two(bias + mantissa_bits - 1)))
             : (rebased + (1u << (dropped - 1)) - 1 + (rebased >> dropped & 1)) >> dropped;
-    const uint32_t sign = bit_cast<uint32_t>(sum) >> 31 ? kSign : 0;
+    const uint32_t sign = bit_cast<uint32_t>(sum) >> 31 ? sign_bit : 0;
     if (magnitude > largest) return sign | (has_infinity ? largest + 1 : nan);
-    return magnitude == 0 && nan == kSign ? 0 : sign | magnitude;
+    return magnitude == 0 && nan == sign_bit ? 0 : sign | magnitude;
   }
 };
 
@@ -82,7 +83,7 @@ struct Float16 {
   __device__ float widen(Stored bits) const { return __half2float(__ushort_as_half(bits)); }
   __device__ Stored narrow(float sum) const { return __half_as_ushort(__float2half_rn(sum)); }
 #else
-  static constexpr SmallFloat<uint16_t> kFormat{10, 15, 0x7bff, 0x7e00, true};
+  static constexpr SmallFloat<uint16_t> kFormat{10, 15, 0x8000, 0x7bff, 0x7e00, true};
   float widen(Stored bits) const { return kFormat.widen(bits); }
   Stored narrow(float sum) const { return kFormat.narrow(sum); }
 #endif

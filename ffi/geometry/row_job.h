@@ -75,6 +75,23 @@ struct RowJob {
     return {packed, padded, packed.begin, padded.begin, live};
   }
 
+  JAX_TILES_HOST_DEVICE bool has_gap(const Sequences& sequences, int number) const {
+    const Share own = share(sequences, number);
+    return own.live_rows < own.packed.size();
+  }
+
+  // The run that moves `bytes` of a sequence's padded rows, all of which must count in 32 bits.
+  JAX_TILES_HOST_DEVICE Run padded_run(const Item& item, const Sequences& sequences, int sequence,
+                                       Range<int> bytes) const {
+    const int length = sequences.length(sequence), row_size = row_bytes;
+    const int lead = padding == Padding::kLeft ? rows - length : 0;  // negative if truncated
+    const Range<int> live =
+        (Range<int>{max_of(lead, 0), min_of(lead + length, rows)} * row_size) & bytes;
+    const int64_t packed = packed_at(item) + (int64_t{sequences.start[sequence]} - lead) * row_size;
+    const int64_t padded = padded_at(item) + int64_t{sequence} * (rows * row_size);
+    return gather ? make_run(padded, packed, bytes, live) : make_run(packed, padded, live, live);
+  }
+
   // Work is divided along the side that must be written whole, or else the one that is read.
   JAX_TILES_HOST_DEVICE bool by_packed_side() const { return !gather && fresh; }
 

@@ -22,33 +22,13 @@ struct SequenceInput {
     return lengths ? clamp(lengths[i], 0, slot_rows) : slot_rows;
   }
 
-  JAX_TILES_HOST_DEVICE int tiles(int i, int slot_rows) const {
-    const int rows = length(i, slot_rows);
+  // The tiles of the sequence that ends at offset `i`. Planning is two scans: the running maximum
+  // of the offsets gives each sequence's start, and the running sum of these its first tile.
+  JAX_TILES_HOST_DEVICE int tiles_before(int i, int slot_rows) const {
+    const int rows = i > 0 && i <= count ? length(i - 1, slot_rows) : 0;
     return rows == 0 ? 0 : tile_rows.divide(rows - 1) + 1;
   }
 };
-
-// Planning is two scans over the `count + 1` offsets: a running maximum gives each sequence's
-// start, and then a running sum its first tile. Each caller takes `part` of the offsets, and is
-// told the scan's value before it.
-
-JAX_TILES_HOST_DEVICE int largest_offset(const SequenceInput& input, int begin, int end) {
-  int largest = 0;
-  for (int i = begin; i < end; ++i) largest = max_of(largest, input.offset(i));
-  return largest;
-}
-
-// Calls `visit(i, start, tiles)`, where `tiles` are those of the sequence that ends at offset `i`.
-template <class Visit>
-JAX_TILES_HOST_DEVICE void for_each_start(const SequenceInput& input, int begin, int end,
-                                          int start_before, Visit visit) {
-  for (int i = begin; i < end; ++i) {
-    const int start = max_of(start_before, input.offset(i));
-    const bool has_tiles = i > 0 && input.tile_rows.value() > 0;
-    visit(i, start, has_tiles ? input.tiles(i - 1, start - start_before) : 0);
-    start_before = start;
-  }
-}
 
 // A tile's place in the packed array.
 struct TileRows {
@@ -62,8 +42,14 @@ struct Sequences {
 
   JAX_TILES_HOST_DEVICE int length(int i) const { return input.length(i, start[i + 1] - start[i]); }
 
-  JAX_TILES_HOST_DEVICE TileRows tile(int number) const {
-    const int i = count_passing(input.count, [&](int j) { return first_tile[j + 1] <= number; });
+  // The search starts from sequence `i`, which must not be past the tile's, and is quick if it is
+  // near.
+  JAX_TILES_HOST_DEVICE TileRows tile(int number, int i = 0) const {
+    int step = 1;
+    JAX_TILES_ROLLED
+    for (; step <= input.count - i && first_tile[i + step] <= number; step *= 2) i += step;
+    i += count_passing(min_of(step - 1, input.count - i),
+                       [&](int j) { return first_tile[i + 1 + j] <= number; });
     if (i == input.count) return {i, input.total_rows, 0};
     const int skipped = (number - first_tile[i]) * input.tile_rows.value();
     return {i, start[i] + skipped, min_of(length(i) - skipped, input.tile_rows.value())};

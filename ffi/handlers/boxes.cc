@@ -12,6 +12,7 @@ namespace {
 Number number_of(ffi::DataType dtype) {
   using enum ffi::DataType;
   const auto float8 = [](SmallFloat<uint8_t> format) { return Number{Number::kFloat, 1, format}; };
+  if (dtype == kFloat8E5M3) return float8({3, 15, 0, 0xfe, 0xff, false});
   const int bytes = ffi::ByteWidth(dtype);
   switch (dtype) {
     case PRED:
@@ -26,21 +27,21 @@ Number number_of(ffi::DataType dtype) {
     case C128:
       return {Number::kFloat, bytes / 2, {}};
     case F8E5M2:
-      return float8({2, 15, 0x7b, 0x7e, true});
+      return float8({2, 15, 0x80, 0x7b, 0x7e, true});
     case F8E4M3:
-      return float8({3, 7, 0x77, 0x7c, true});
+      return float8({3, 7, 0x80, 0x77, 0x7c, true});
     case F8E3M4:
-      return float8({4, 3, 0x6f, 0x78, true});
+      return float8({4, 3, 0x80, 0x6f, 0x78, true});
     case F8E4M3FN:
-      return float8({3, 7, 0x7e, 0x7f, false});
+      return float8({3, 7, 0x80, 0x7e, 0x7f, false});
     case F8E5M2FNUZ:
-      return float8({2, 16, 0x7f, 0x80, false});
+      return float8({2, 16, 0x80, 0x7f, 0x80, false});
     case F8E4M3FNUZ:
-      return float8({3, 8, 0x7f, 0x80, false});
+      return float8({3, 8, 0x80, 0x7f, 0x80, false});
     case F8E4M3B11FNUZ:
-      return float8({3, 11, 0x7f, 0x80, false});
+      return float8({3, 11, 0x80, 0x7f, 0x80, false});
     case F8E8M0FNU:
-      return float8({0, 127, 0xfe, 0xff, false});
+      return float8({0, 127, 0, 0xfe, 0xff, false});
     default:
       return {Number::kInteger, bytes, {}};
   }
@@ -80,7 +81,7 @@ struct Placing {
     return buffer ? buffer->words() : nullptr;
   }
 
-  void attach(const Call& call, Boxes& boxes) const {
+  void attach(const Call& call, Boxes<kAnyRank>& boxes) const {
     boxes.offsets = offsets.words();
     boxes.extents = indices(call, "extents");
   }
@@ -141,7 +142,7 @@ Prepared<BoxJob> decode(const Call& call, BoxJob job, const Buffer& array,
   placing.attach(call, job.boxes);
   if (const auto plan = call.optional("plan")) {
     placing.check_plan(*plan);
-    job.boxes.plan = plan->words();
+    job.plan.words = plan->words();
   }
   if (call.attribute<bool>("aligned")) accept_alignment_promise(job);
   return {job, preparation};
@@ -183,11 +184,11 @@ BoxPlanning decode_box_plan(const Call& call) {
   placing.check_plan(plan);
   require(placing.count > 0 && product(placing.shape) > 0, "there are no tiles to plan");
 
-  std::vector<int64_t> tiled_sizes;
-  for (const int64_t axis : placing.axes) tiled_sizes.push_back(sizes[axis]);
-  Boxes boxes = make_boxes(tiled_sizes, placing.shape, placing.axes, placing.count, placing.mode);
-  placing.attach(call, boxes);
-  return {boxes, product(plan.batch), plan.words()};
+  BoxJob job{};
+  job.batch = make_batch(plan, plan, std::nullopt);
+  set_geometry(job, sizes, sizes, 1, placing.axes, placing.shape, placing.count, placing.mode);
+  placing.attach(call, job.boxes);
+  return {job, plan.words(), call.attribute<bool>("stable")};
 }
 
 }  // namespace jax_tiles

@@ -6,13 +6,14 @@ namespace jax_tiles {
 
 int64_t Buffer::element_bytes() const {
   using enum ffi::DataType;
+  if (dtype == kFloat8E5M3) return 1;
   for (const auto whole :
        {F32,    BF16,     F16,           S32,        U32,        S8,     U8,       PRED,
         S16,    U16,      S64,           U64,        F64,        C64,    C128,     F8E5M2,
         F8E4M3, F8E4M3FN, F8E4M3B11FNUZ, F8E5M2FNUZ, F8E4M3FNUZ, F8E3M4, F8E8M0FNU}) {
     if (dtype == whole) return ffi::ByteWidth(dtype);
   }
-  throw std::invalid_argument("elements must be whole bytes; use implementation=\"xla\"");
+  throw std::invalid_argument("the kernels do not know this dtype; use implementation=\"xla\"");
 }
 
 int64_t Buffer::bytes() const { return product(batch) * product(shape) * element_bytes(); }

@@ -16,6 +16,9 @@ namespace jax_tiles {
 
 namespace ffi = xla::ffi;
 
+// F8E5M3FNU, which is newer than the oldest supported headers.
+inline constexpr auto kFloat8E5M3 = static_cast<ffi::DataType>(37);
+
 inline void require(bool condition, const char* rule) {
   if (!condition) throw std::invalid_argument(rule);
 }

@@ -35,7 +35,7 @@ bool prepare(const Preparation& step) {
 template <auto Decode>
 Works boxes(const Call& call, int64_t threads) {
   const auto [job, preparation] = Decode(call);
-  require(!job.boxes.plan, "the CPU makes its own plan");
+  require(!job.plan.words, "the CPU makes its own plan");
   return prepare(preparation) ? cpu::box_work(job, threads) : Works{};
 }
 

@@ -39,9 +39,9 @@ Prepared<RowJob> decode_row_gather(const Call& call);
 Prepared<RowJob> decode_row_scatter(const Call& call);
 
 struct BoxPlanning {
-  Boxes boxes;
-  int64_t items;
-  int32_t* plan;
+  BoxJob job;
+  int32_t* words;
+  bool stable;
 };
 
 struct RowPlanning {

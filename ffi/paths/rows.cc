@@ -14,6 +14,14 @@ int even_part(int64_t size, int64_t limit) {
   return ceil_div(size, ceil_div(size, std::max<int64_t>(limit, 1)));
 }
 
+// Equal padded sequences need no search. A store gains from that unless it is mostly padding; at
+// other grains than 4, dividing by bytes measures as fast.
+bool goes_by_sequence(const RowJob& job) {
+  if (job.tile_bytes() > 1 << 30) return false;
+  return job.gather || job.tile_bytes() <= 256 ||
+         (grain_for(alignment(job)) == 4 && job.padded_bytes() <= 3 * job.packed_bytes());
+}
+
 bool suits_store_warp(const RowJob& job) {
   if (job.gather || job.padding != Padding::kTiles || alignment(job) < 16) return false;
   if (job.heads > 1 && job.head_bytes > kTmaRowBytes) return false;
@@ -21,7 +29,8 @@ bool suits_store_warp(const RowJob& job) {
   const double rows = static_cast<double>(job.batch.items) * job.input.total_rows * stage.split;
   return rows <= INT32_MAX && job.heads <= INT32_MAX &&
          int64_t{job.rows} * stage.split <= INT32_MAX &&
-         stage.head_bytes >= tune("JT_TMA_ROW", 64) && stage.bytes() >= tune("JT_TMA_MIN", 2048);
+         stage.head_bytes >= tune("JT_TMA_ROW", 64) &&
+         job.tile_bytes() >= tune("JT_TMA_MIN", 4096) && stage.bytes() >= 2048;
 }
 
 }  // namespace
@@ -40,13 +49,14 @@ int alignment(const RowJob& job) {
 RowKernel choose_kernel(const RowJob& job, bool has_tma) {
   if (!job.has_source || job.padded_bytes() == 0) return RowKernel::kShares;
   if (has_tma && job.packed_bytes() > 0 && suits_store_warp(job)) return RowKernel::kStoreWarp;
+  if (job.padding != Padding::kTiles && goes_by_sequence(job)) return RowKernel::kPadded;
   if (job.heads == 1) return RowKernel::kShares;
   return job.head_bytes < tune("JT_TRANSPOSE", 64) ? RowKernel::kTranspose : RowKernel::kHeads;
 }
 
 bool wants_plan(const RowJob& job) {
   const bool small = job.batch.items * job.divided_bytes() <= 8 << 20;
-  return job.input.count > (small ? kMaxSequencesInBlock : tune("JT_INLINE_SEQ", 255));
+  return job.input.count > (small ? kMaxSequencesInBlock : tune("JT_INLINE_SEQ", 128));
 }
 
 StageShape choose_stage(const RowJob& job) {

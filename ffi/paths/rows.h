@@ -10,7 +10,7 @@ inline constexpr int64_t kMaxSequences = int64_t{1} << 30;
 // The most sequences that a block can plan for itself, in shared memory.
 inline constexpr int kMaxSequencesInBlock = 1024;
 
-enum class RowKernel { kShares, kHeads, kTranspose, kStoreWarp };
+enum class RowKernel { kShares, kPadded, kHeads, kTranspose, kStoreWarp };
 
 // Sets `heads`, `head_bytes` and `row_bytes`. `heads` is 1 for a layout that is not head-major.
 void set_row_shape(RowJob& job, int64_t heads, int64_t head_bytes);

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "jax_tiles/arithmetic.cuh"
+
 namespace jax_tiles {
 
 inline int64_t tune(const char* name, int64_t value) {
@@ -11,9 +13,13 @@ inline int64_t tune(const char* name, int64_t value) {
   return text ? std::atoll(text) : value;
 }
 
-// A copying block, and the bytes that it moves with every load in flight at once.
 inline constexpr int kCopyThreads = 256;
+// A block moves this much with every load in flight at once. Any less, and its start-up shows.
 inline constexpr int kCopyBlockBytes = 16384;
+// A block that must search before it moves anything takes more, with as many loads in flight as its
+// registers hold: 3 to 10% faster. Beyond that, the last blocks hold up the end.
+JAX_TILES_HOST_DEVICE constexpr int searching_loads(int grain) { return grain == 1 ? 4 : 6; }
+constexpr int searching_block_bytes(int grain) { return grain == 1 ? 32768 : 24576; }
 // A small job takes smaller blocks, down to one vector a thread, until it has this many.
 inline constexpr int kBlocksToFillDevice = 264;
 // Longer rows are cut, so that whole segments fill a block to within an eighth.

@@ -10,11 +10,13 @@
 #define JAX_TILES_HOST_DEVICE inline
 #endif
 
-// For loops over a few axes, where unrolling only adds code and registers.
+// Loop hints that a host compiler would warn of.
 #ifdef __CUDA_ARCH__
 #define JAX_TILES_ROLLED _Pragma("unroll 1")
+#define JAX_TILES_UNROLLED _Pragma("unroll")
 #else
 #define JAX_TILES_ROLLED
+#define JAX_TILES_UNROLLED
 #endif
 
 namespace jax_tiles {
@@ -53,19 +55,22 @@ JAX_TILES_HOST_DEVICE uintptr_t address_of(const void* pointer) {
 }
 
 // The half-open range [begin, end).
-struct Interval {
-  int64_t begin, end;
+template <class Int>
+struct Range {
+  Int begin, end;
 
   JAX_TILES_HOST_DEVICE bool empty() const { return end <= begin; }
-  JAX_TILES_HOST_DEVICE int64_t size() const { return end - begin; }
-  JAX_TILES_HOST_DEVICE bool contains(int64_t value) const { return begin <= value && value < end; }
-  JAX_TILES_HOST_DEVICE Interval operator&(Interval other) const {
+  JAX_TILES_HOST_DEVICE Int size() const { return end - begin; }
+  JAX_TILES_HOST_DEVICE bool contains(Int value) const { return (begin <= value) & (value < end); }
+  JAX_TILES_HOST_DEVICE Range operator&(Range other) const {
     return {max_of(begin, other.begin), min_of(end, other.end)};
   }
-  JAX_TILES_HOST_DEVICE Interval operator+(int64_t by) const { return {begin + by, end + by}; }
-  JAX_TILES_HOST_DEVICE Interval operator-(int64_t by) const { return {begin - by, end - by}; }
-  JAX_TILES_HOST_DEVICE Interval operator*(int64_t by) const { return {begin * by, end * by}; }
+  JAX_TILES_HOST_DEVICE Range operator+(Int by) const { return {begin + by, end + by}; }
+  JAX_TILES_HOST_DEVICE Range operator-(Int by) const { return {begin - by, end - by}; }
+  JAX_TILES_HOST_DEVICE Range operator*(Int by) const { return {begin * by, end * by}; }
 };
+
+using Interval = Range<int64_t>;
 
 // Divides non-negative integers by a multiplication and a shift. Made on the host.
 template <class Int>
@@ -83,6 +88,9 @@ class Divider {
     while ((uint64_t{1} << shift_) < static_cast<uint64_t>(divisor)) ++shift_;
     multiplier_ = static_cast<Unsigned>((__uint128_t{1} << (kBits - 1 + shift_)) / divisor + 1);
   }
+
+  template <class Other>
+  explicit Divider(const Divider<Other>& other) : Divider(static_cast<int64_t>(other.value())) {}
 
   JAX_TILES_HOST_DEVICE Int value() const { return value_; }
 
@@ -120,6 +128,7 @@ using Divider64 = Divider<int64_t>;
 template <class Int, class Test>
 JAX_TILES_HOST_DEVICE Int count_passing(Int count, Test test) {
   Int passed = 0;
+  JAX_TILES_ROLLED
   while (count > 0) {
     const Int half = count / 2;
     if (test(passed + half)) {

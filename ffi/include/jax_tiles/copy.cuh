@@ -5,7 +5,7 @@
 
 namespace jax_tiles {
 
-// Loads in flight per thread. Four of 16 bytes fill an H100's memory bus at half occupancy.
+// Four loads in flight a thread fill an H100's memory bus at half occupancy.
 inline constexpr int kLoadsInFlight = 4;
 
 // This thread's place among those that share a copy.
@@ -27,39 +27,32 @@ __device__ __forceinline__ Slot slot_of(const std::byte* dst, const Run& run, in
   return {run, index * kVectorBytes - lead};
 }
 
-// The bytes of a slot that lie in [begin, end) of its run.
-template <int Grain>
-__device__ __forceinline__ ByteMask slot_bytes(int position, int begin, int end) {
-  if constexpr (Grain == 16) {
-    return begin <= position && position < end ? kAllBytes : 0;
-  } else {
-    return bytes_between(begin - position, end - position);
-  }
-}
-
 // Moves the slots `slot_at(0)` to `slot_at(slots - 1)`. Consecutive threads take consecutive slots,
 // so accesses coalesce whatever the element type. The buffers may be global or shared, and must not
 // overlap. Does not synchronize.
-template <int Grain, bool Streaming = false, class SlotAt>
+template <int Grain, int Loads = kLoadsInFlight, bool Streaming = false, class SlotAt>
 __device__ __forceinline__ void copy_slots(Threads threads, std::byte* dst, Source src, Fill fill,
                                            int slots, SlotAt slot_at) {
-  for (int first = threads.rank; first < slots; first += kLoadsInFlight * threads.count) {
-    VectorLoad<Grain> load[kLoadsInFlight];
-    std::byte* target[kLoadsInFlight];
-    ByteMask read[kLoadsInFlight], write[kLoadsInFlight];
+  JAX_TILES_ROLLED
+  for (int first = threads.rank; first < slots; first += Loads * threads.count) {
+    VectorLoad<Grain> load[Loads];
+    std::byte* target[Loads];
+    int write[Loads];  // both ends, in one register
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
+    for (int i = 0; i < Loads; ++i) {
       const int index = first + i * threads.count;
-      const auto [run, position] = slot_at(min_of(index, slots - 1));
-      const bool active = index < slots;
-      read[i] = active ? slot_bytes<Grain>(position, run.begin, run.end) : 0;
-      write[i] = active ? slot_bytes<Grain>(position, 0, run.size) : 0;
+
+      auto [run, position] = slot_at(min_of(index, slots - 1));
+      if (index >= slots) position = run.size;
       target[i] = dst + run.dst + position;
-      load[i].start(src, run.src + position, read[i], fill);
+      write[i] = clamp(-position, 0, kVectorBytes) | clamp(run.size - position, 0, kVectorBytes)
+                                                         << 8;
+      load[i].start(src, run.src + position, Bytes{run.begin, run.end} - position, fill);
     }
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      store_vector<Grain, Streaming>(target[i], load[i].value(read[i], fill), write[i]);
+    for (int i = 0; i < Loads; ++i) {
+      store_vector<Grain, Streaming>(target[i], load[i].value(fill),
+                                     {write[i] & 255, write[i] >> 8});
     }
   }
 }

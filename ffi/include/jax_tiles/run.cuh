@@ -17,7 +17,8 @@ struct alignas(16) Run {
 };
 
 // The run that writes `write` and copies `read`, both counted in bytes from `dst` and `src`.
-JAX_TILES_HOST_DEVICE Run make_run(int64_t dst, int64_t src, Interval write, Interval read) {
+template <class Int>
+JAX_TILES_HOST_DEVICE Run make_run(int64_t dst, int64_t src, Range<Int> write, Range<Int> read) {
   if (write.empty()) return {};
   read = (read & write) - write.begin;
   if (read.empty()) read = {};
