@@ -1,0 +1,149 @@
+"""Many threads, replayed command buffers, and many calls."""
+
+import ctypes
+import functools
+import gc
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from path_calls import PATH_CALLS
+from reference import assert_same_bits, differences
+
+import jax_tiles as jt
+
+THREADS = 8
+SEEDS = 3
+# XLA keeps the recordings for 16 sets of addresses, so this many also evicts some.
+REPLAYS = 18
+
+
+@functools.cache
+def problem(name, seed):
+    call = PATH_CALLS[name]
+    return call.arguments(seed), call.expected(seed)
+
+
+def test_eight_threads_call_at_once():
+    problems = {name: [problem(name, seed) for seed in range(SEEDS)] for name in PATH_CALLS}
+    together = threading.Barrier(THREADS, timeout=120)
+
+    def work(thread):
+        failures = []
+        for name, call in PATH_CALLS.items():
+            # The threads meet in one handler with different values, at its compilation too.
+            together.wait()
+            turns = [problems[name][(thread + turn) % SEEDS] for turn in range(SEEDS)]
+            results = [call.bound()(*arguments) for arguments, _ in turns]
+            found = differences(results, [expected for _, expected in turns])
+            failures += [f"thread {thread}, {name}: {line}" for line in found]
+        return failures
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        threads = [pool.submit(work, thread) for thread in range(THREADS)]
+        for thread in threads:
+            thread.add_done_callback(lambda done: done.exception() and together.abort())
+    errors = [thread.exception() for thread in threads if thread.exception()]
+    assert errors == []
+    assert [line for thread in threads for line in thread.result()] == []
+
+
+def compile_as_command_buffer(call, folder):
+    """XLA's default leaves short programs out of command buffers. The CPU has none."""
+    if jax.default_backend() != "gpu":
+        return call.compile()
+    compiled = call.compile({"xla_gpu_graph_min_graph_size": 1, "xla_dump_to": str(folder)})
+    dumps = sorted(folder.glob("*thunk_sequence_after_thunk_passes.txt"))
+    assert dumps, f"XLA made no command buffer; it dumped {[p.name for p in folder.iterdir()]}"
+    # The dump indents what is inside a command buffer.
+    thunks = dumps[0].read_text()
+    calls = [line for line in thunks.splitlines() if "kCustomCall" in line]
+    assert calls and all(line.startswith(" ") for line in calls), f"not recorded:\n{thunks}"
+    return compiled
+
+
+@pytest.mark.parametrize("name", PATH_CALLS)
+def test_replays_follow_new_offsets_and_new_buffers(name, tmp_path):
+    compiled = compile_as_command_buffer(PATH_CALLS[name], tmp_path)
+    problems = [problem(name, turn % SEEDS) for turn in range(REPLAYS)]
+
+    # All buffers stay alive, so each run has new addresses. A recorded address, such as the one in
+    # the store warp's tensor map, would spoil an earlier result.
+    buffers = jax.device_put([arguments for arguments, _ in problems], may_alias=False)
+    results = [compiled(*arguments) for arguments in buffers]
+    assert_same_bits(results, [expected for _, expected in problems])
+    del buffers, results
+
+    # Now the allocator hands out the same addresses again, with other values at them.
+    for arguments, expected in problems[: 2 * SEEDS]:
+        assert_same_bits(compiled(*jax.device_put(arguments, may_alias=False)), expected)
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in ("arena", "_1", "_2", "_3", "mapped", "_5", "_6", "used", "_8", "_9")
+    )
+
+
+@pytest.fixture
+def memory_in_use():
+    """Asks the allocators. The resident size would hide a leak that fits in freed memory."""
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
+    if mallinfo is None:
+        pytest.skip("needs glibc 2.33, to count the heap's bytes")
+    mallinfo.restype = MallocInfo
+
+    def measure():
+        gc.collect()
+        heap = mallinfo()
+        return {
+            "heap bytes": heap.used + heap.mapped,
+            "Python objects": sys.getallocatedblocks(),
+            "device bytes": (jax.devices()[0].memory_stats() or {}).get("bytes_in_use", 0),
+        }
+
+    return measure
+
+
+def five_calls(x, offsets, cu_seqlens):
+    """The first result equals `x`."""
+    tiles = jt.tile_load(x, offsets, (2,))
+    x = jt.tile_store(x, tiles, offsets)
+    x = jt.ragged_store(x, jt.ragged_load(x, cu_seqlens, 8), cu_seqlens)
+    return x, jt.tile_add(x, tiles, offsets)
+
+
+def assert_no_growth(memory_in_use, run_round, rounds):
+    """The bounds are below what one lost block or object in each `five_calls` would add."""
+    run_round()
+    run_round()
+    before = memory_in_use()
+    steps = sum(run_round() for _ in range(rounds))
+    growth = {kind: size - before[kind] for kind, size in memory_in_use().items()}
+    bounds = {"heap bytes": 2**17 + 16 * steps, "Python objects": steps // 2, "device bytes": 2**17}
+    assert all(growth[kind] <= bounds[kind] for kind in bounds), f"{growth} in {steps} steps"
+
+
+@pytest.mark.parametrize(("jitted", "calls"), [(True, 100_000), (False, 10_000)])
+def test_memory_does_not_grow_with_calls(memory_in_use, jitted, calls):
+    steps_per_round = 200
+    # Without command buffers, every call reaches its handler.
+    options = {"xla_gpu_enable_command_buffer": ""}
+    step = jax.jit(five_calls, compiler_options=options) if jitted else five_calls
+    start = jnp.ones((16, 128))
+    indices = [(np.int32([[i], [7]]), np.int32([0, i, 16])) for i in range(16)]
+    indices = jax.device_put(indices) if jitted else indices
+
+    def run_round():
+        x = start
+        for turn in range(steps_per_round):
+            x, _ = step(x, *indices[turn % len(indices)])
+        assert_same_bits(x, start)
+        return steps_per_round
+
+    assert_no_growth(memory_in_use, run_round, calls // 5 // steps_per_round)
