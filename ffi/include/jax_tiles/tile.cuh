@@ -1,6 +1,8 @@
 // Cooperative copies between an N-D array in global memory and a tile in shared memory.
 #pragma once
 
+#include <cooperative_groups.h>
+#include <cuda_pipeline_primitives.h>
 #include <cuda/std/array>
 
 #include "jax_tiles/copy.cuh"
@@ -37,11 +39,29 @@ struct alignas(alignof(T) > 16 ? alignof(T) : 16) SharedTile {
     return reinterpret_cast<const T*>(bytes)[index];
   }
 
+  template <class... Ints>
+  __device__ T& operator()(Ints... coordinates) {
+    return (*this)[flat_index(coordinates...)];
+  }
+  template <class... Ints>
+  __device__ const T& operator()(Ints... coordinates) const {
+    return (*this)[flat_index(coordinates...)];
+  }
+
+  template <class... Ints>
+  JAX_TILES_HOST_DEVICE static constexpr int flat_index(Ints... coordinates) {
+    static_assert(sizeof...(Ints) == kRank, "Give one coordinate for each axis.");
+    int index = 0;
+    ((index = index * Shape + static_cast<int>(coordinates)), ...);
+    return index;
+  }
+
   // Not T[], because shared memory takes no type with a constructor.
   std::byte bytes[kSize * sizeof(T)];
 };
 
-// Promises that the array's address, its rows and the tile's first element are aligned to 16 bytes.
+// Promises that the array's address, the length of its last axis and the origin on that axis are
+// all multiples of 16 bytes. Edges are still checked.
 struct Aligned {};
 inline constexpr Aligned aligned{};
 
@@ -79,14 +99,11 @@ struct Window {
     }
   }
 
-  // What the start of each run is aligned to, in the array and in the tile.
-  __device__ __forceinline__ int alignment(const void* array) const {
-    constexpr int kLast = kRank - 1;
-    if (flat) {
-      return common_alignment(address_of(array) + corner, begin[0] * stride[0], end[0] * stride[0]);
-    }
-    return common_alignment(address_of(array) + corner, stride[max_of(kLast - 1, 0)], kRowBytes,
-                            begin[kLast] * kElementBytes, end[kLast] * kElementBytes);
+  // Whether the whole tile is made of aligned vectors of the array, if it lies inside.
+  __device__ __forceinline__ bool is_aligned(const void* array) const {
+    const int rows =
+        flat ? kVectorBytes : common_alignment(stride[max_of(kRank - 2, 0)], kRowBytes);
+    return common_alignment(address_of(array) + corner, rows) == kVectorBytes;
   }
 
   // A row of the tile as a load. The divisors are constants, so they become multiplications.
@@ -103,6 +120,7 @@ struct Window {
     return run;
   }
 
+  // A flat tile as a load.
   __device__ __forceinline__ Run whole() const {
     constexpr int kStep = kBytes / Tile::extent(0);
     return {0, corner, kBytes, begin[0] * kStep, end[0] * kStep};
@@ -111,11 +129,31 @@ struct Window {
 
 enum class Direction { kLoad, kStore };
 
-template <Direction kDirection, int Grain, class Tile, class Group>
-__device__ __forceinline__ void copy_window(const Group& group, const Window<Tile>& window,
+// The common case, a tile that is inside and aligned, without copy_window's clipping.
+// `in_array(byte)` is the offset in the array of a byte of the tile.
+template <Direction kDirection, unsigned kBytes, class InArray>
+__device__ __forceinline__ void copy_vectors(Threads threads, std::byte* dst, const std::byte* src,
+                                             InArray in_array) {
+  const unsigned step = threads.count * kVectorBytes;
+  for (unsigned byte = threads.rank * kVectorBytes; byte < kBytes; byte += step) {
+    if constexpr (kDirection == Direction::kLoad) {
+      // From sm_80 on this bypasses the registers, so the whole tile is in flight at once.
+      __pipeline_memcpy_async(dst + byte, src + in_array(byte), kVectorBytes);
+    } else {
+      *reinterpret_cast<uint4*>(dst + in_array(byte)) = *reinterpret_cast<const uint4*>(src + byte);
+    }
+  }
+  if constexpr (kDirection == Direction::kLoad) {
+    __pipeline_commit();
+    __pipeline_wait_prior(0);  // A barrier does not wait for asynchronous copies.
+  }
+}
+
+// Any tile. A load leaves zeros outside the array.
+template <Direction kDirection, int Grain, class Tile>
+__device__ __forceinline__ void copy_window(Threads threads, const Window<Tile>& window,
                                             std::byte* dst, Source src) {
   using W = Window<Tile>;
-  const Threads threads{static_cast<int>(group.thread_rank()), static_cast<int>(group.size())};
   const auto slot = [&](Run load, int index) {
     if constexpr (kDirection == Direction::kLoad) {
       return slot_of<Grain>(dst, load, index);
@@ -125,7 +163,7 @@ __device__ __forceinline__ void copy_window(const Group& group, const Window<Til
                             index);
     }
   };
-  if (W::kRank == 1 || window.flat) {
+  if (window.flat) {
     constexpr int kSlots = vectors_spanned(W::kBytes, kDirection == Direction::kLoad ? 16 : Grain);
     copy_slots<Grain>(threads, dst, src, {}, kSlots,
                       [&](int index) { return slot(window.whole(), index); });
@@ -138,68 +176,93 @@ __device__ __forceinline__ void copy_window(const Group& group, const Window<Til
   }
 }
 
-// Grain 0 picks the widest variant that the addresses allow.
-template <Direction kDirection, int Grain, class Tile, class Group>
+template <Direction kDirection, bool kAligned, class Tile, class Group>
 __device__ __forceinline__ void copy_tile(const Group& group, const Window<Tile>& window,
                                           const void* array, std::byte* dst, Source src) {
-  constexpr int kLeast = grain_for(common_alignment(alignof(typename Tile::Element)));
-  if constexpr (Grain == 16) {
-    static_assert(Window<Tile>::kRowBytes % 16 == 0,
-                  "An aligned copy needs tile rows that are a multiple of 16 bytes.");
-    copy_window<kDirection, 16>(group, window, dst, src);
-  } else if (window.alignment(array) == 16 && Window<Tile>::kBytes % 16 == 0) {
-    copy_window<kDirection, 16>(group, window, dst, src);
-  } else {
-    copy_window<kDirection, kLeast>(group, window, dst, src);
+  using W = Window<Tile>;
+  static_assert(!kAligned || W::kRowBytes % kVectorBytes == 0,
+                "An aligned copy needs tile rows that are a multiple of 16 bytes.");
+  const Threads threads{static_cast<int>(group.thread_rank()), static_cast<int>(group.size())};
+  if constexpr (W::kBytes % kVectorBytes == 0) {
+    if (window.inside && (kAligned || window.is_aligned(array))) {
+      const auto copy = [&](auto in_array) {
+        copy_vectors<kDirection, W::kBytes>(threads, dst, src.data, in_array);
+      };
+      if (window.flat) {
+        copy([&](unsigned byte) { return window.corner + byte; });
+      } else if constexpr (W::kRowBytes % kVectorBytes == 0) {
+        copy([&](unsigned byte) {
+          return window.row(byte / W::kRowBytes).src + byte % W::kRowBytes;
+        });
+      }
+      return;
+    }
+  }
+  constexpr int kGrain = grain_for(kAligned ? kVectorBytes : alignof(typename Tile::Element));
+  copy_window<kDirection, kGrain>(threads, window, dst, src);
+}
+
+// An element need not divide a vector, so the copy cannot write this fill itself.
+template <class Group, class Tile>
+__device__ __forceinline__ void fill_outside(const Group& group, const Window<Tile>& window,
+                                             Tile& tile, const typename Tile::Element& fill) {
+  using W = Window<Tile>;
+  // Not the element itself, which may have no assignment operator, and whose padding counts too.
+  struct alignas(typename Tile::Element) Raw {
+    std::byte bytes[W::kElementBytes];
+  };
+  JAX_TILES_ROLLED
+  for (unsigned index = group.thread_rank(); index < Tile::kSize; index += group.size()) {
+    const Run run = window.row(index / W::kColumns);
+    const int byte = index % W::kColumns * W::kElementBytes;
+    if (byte < run.begin || byte >= run.end) {
+      reinterpret_cast<Raw*>(tile.bytes)[index] = reinterpret_cast<const Raw&>(fill);
+    }
   }
 }
 
-template <int Grain, class Group, class Tile, class T>
+template <bool kAligned, class Group, class Tile, class T>
 __device__ __forceinline__ void load(const Group& group, Tile& tile,
                                      const GlobalArray<T, Tile::kRank>& array,
                                      const Index<Tile::kRank>& origin,
                                      const typename Tile::Element& fill) {
-  using W = Window<Tile>;
-  static_assert(std::is_same_v<std::remove_const_t<T>, typename Tile::Element>);
-  const W window(array.shape, origin);
+  static_assert(std::is_same_v<std::remove_const_t<T>, typename Tile::Element>,
+                "The array and the tile need the same element type.");
+  const Window<Tile> window(array.shape, origin);
   const Source source{reinterpret_cast<const std::byte*>(array.data), window.array_bytes};
-  copy_tile<Direction::kLoad, Grain>(group, window, array.data, tile.bytes, source);
+  group.sync();  // A thread may still be using the tile's old contents.
+  copy_tile<Direction::kLoad, kAligned>(group, window, array.data, tile.bytes, source);
   if (!window.inside) {
-    // An element need not divide a vector, so the copy cannot write this fill itself.
     group.sync();  // The fill must land after the zeros that the copy left there.
-    for (int index = group.thread_rank(); index < Tile::kSize; index += group.size()) {
-      const Run run = window.row(index / W::kColumns);
-      const int byte = index % W::kColumns * W::kElementBytes;
-      if (byte < run.begin || byte >= run.end) tile[index] = fill;
-    }
+    fill_outside(group, window, tile, fill);
   }
   group.sync();  // Any thread may now read any element.
 }
 
-template <int Grain, class Group, class Tile>
+template <bool kAligned, class Group, class Tile>
 __device__ __forceinline__ void store(const Group& group,
                                       const GlobalArray<typename Tile::Element, Tile::kRank>& array,
                                       const Tile& tile, const Index<Tile::kRank>& origin) {
   const Window<Tile> window(array.shape, origin);
   group.sync();  // A thread stores elements that others wrote.
-  copy_tile<Direction::kStore, Grain>(group, window, array.data,
-                                      reinterpret_cast<std::byte*>(array.data),
-                                      {tile.bytes, sizeof(tile.bytes)});
+  copy_tile<Direction::kStore, kAligned>(group, window, array.data,
+                                         reinterpret_cast<std::byte*>(array.data),
+                                         {tile.bytes, sizeof(tile.bytes)});
   group.sync();  // The tile may now be overwritten.
 }
 
 }  // namespace detail
 
 // Every thread of `group` calls these with the same arguments. `origin` is the tile's first element
-// in the array; it may be anywhere, negative too.
+// in the array; it may be anywhere, negative too. They synchronize the group before and after.
 
-// Loads the tile, with `fill` where it is outside the array. Synchronizes the group afterwards.
+// Loads the tile, with `fill` where it is outside the array.
 template <class Group, class Tile, class T>
 __device__ __forceinline__ void load(const Group& group, Tile& tile,
                                      const GlobalArray<T, Tile::kRank>& array,
                                      const Index<Tile::kRank>& origin,
                                      const typename Tile::Element& fill = {}) {
-  detail::load<0>(group, tile, array, origin, fill);
+  detail::load<false>(group, tile, array, origin, fill);
 }
 
 template <class Group, class Tile, class T>
@@ -207,22 +270,22 @@ __device__ __forceinline__ void load(Aligned, const Group& group, Tile& tile,
                                      const GlobalArray<T, Tile::kRank>& array,
                                      const Index<Tile::kRank>& origin,
                                      const typename Tile::Element& fill = {}) {
-  detail::load<16>(group, tile, array, origin, fill);
+  detail::load<true>(group, tile, array, origin, fill);
 }
 
-// Stores the part of the tile that is inside the array. Synchronizes the group before and after.
+// Stores the part of the tile that is inside the array.
 template <class Group, class Tile>
 __device__ __forceinline__ void store(const Group& group,
                                       const GlobalArray<typename Tile::Element, Tile::kRank>& array,
                                       const Tile& tile, const Index<Tile::kRank>& origin) {
-  detail::store<0>(group, array, tile, origin);
+  detail::store<false>(group, array, tile, origin);
 }
 
 template <class Group, class Tile>
 __device__ __forceinline__ void store(Aligned, const Group& group,
                                       const GlobalArray<typename Tile::Element, Tile::kRank>& array,
                                       const Tile& tile, const Index<Tile::kRank>& origin) {
-  detail::store<16>(group, array, tile, origin);
+  detail::store<true>(group, array, tile, origin);
 }
 
 }  // namespace jax_tiles
