@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from benchmarks import compare, gradient, host, programs, publish, sweep, triton_peer, vmap
+from benchmarks.headers import mode as headers
 from benchmarks.workloads import UnknownNameError
 
 DEFAULT_MODE = "workloads"
@@ -17,6 +18,7 @@ MODES = {
     "sweep": (sweep.add_options, sweep.main),
     "programs": (compare.add_options, programs.main),
     "triton": (compare.add_options, triton_peer.main),
+    "headers": (compare.add_options, headers.main),
     "publish": (publish.add_options, publish.main),
 }
 
