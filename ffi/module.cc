@@ -41,10 +41,8 @@ Path box_path(const std::vector<int64_t>& array, const std::vector<int64_t>& sou
   job.batch.add_outer_axis(items, items, items);
   set_geometry(job, array, source, element_bytes, axes, shape, count, static_cast<Mode>(mode));
   if (aligned) accept_alignment_promise(job);
-  return {add       ? "box_add"
-          : ordered ? "box_copy_ordered"
-                    : "box_copy",
-          alignment(job), wants_plan(job), add ? choose_warp_cells(job).partial_bytes(job) : 0};
+  return {kernel_name(job), alignment(job), wants_plan(job),
+          add ? choose_warp_cells(job).scratch_bytes(job) : 0};
 }
 
 Path row_path(int total_rows, int sequences, int count, int rows, int64_t heads, int64_t head_bytes,

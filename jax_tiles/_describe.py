@@ -13,6 +13,8 @@ _KERNELS = {
     "box_copy": "vector copy, tile by tile",
     "box_copy_ordered": "vector copy of what no later tile covers",
     "box_add": "ordered sums, cell by cell",
+    "box_copy_flat": "vector copy of tiles that span the inner axes, as flat runs",
+    "box_add_few": "ordered sums, element by element",
     "row_copy": "vector copy, divided by bytes",
     "row_copy_padded": "vector copy, sequence by sequence",
     "row_copy_heads": "vector copy, head by head",
@@ -39,7 +41,7 @@ def describe(name: str, *operands: Any, platform: str, **params: Any) -> CopyPat
 
     words = f"{_KERNELS[path.kernel]} ({path.kernel})"
     if platform != "cuda":
-        words = "threaded sums" if path.kernel == "box_add" else "threaded copy"
+        words = "threaded sums" if path.kernel.startswith("box_add") else "threaded copy"
     elif path.plans:
         words += f", after a plan ({name[:3]}_plan)"
     reason = None

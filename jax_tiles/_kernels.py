@@ -26,6 +26,9 @@ from jax_tiles._paths import Mode as Mode
 
 Platform = Literal["cpu", "cuda"]
 
+PlanUse = Literal["order", "rivals", "sums"]
+_PLAN_USE: dict[Combine, PlanUse] = {"any": "order", "last": "rivals", "add": "sums"}
+
 MAX_TILED_AXES: int = native.MAX_TILED_AXES
 MAX_BATCH_AXES: int = native.MAX_BATCH_AXES
 MAX_TILES = 2**31 - 1
@@ -86,8 +89,7 @@ def _box_plan(
     axes: tuple[int, ...],
     shape: tuple[int, ...],
     mode: Mode,
-    *,
-    stable: bool,
+    use: PlanUse,
 ) -> jax.Array:
     tiled = sorted(axes)
     sizes = _sizes_only(batch_rank, 0, *(array.shape[batch_rank + axis] for axis in tiled))
@@ -96,7 +98,7 @@ def _box_plan(
     plan = jax.ShapeDtypeStruct((*offsets.shape[:batch_rank], words), jnp.int32)
     operands = {"offsets": offsets, "extents": extents, "array": sizes}
     placing = _placing(tuple(map(tiled.index, axes)), shape, mode)
-    return _call("box_plan", [plan], operands, batch_rank, **placing, stable=stable)[0]
+    return _call("box_plan", [plan], operands, batch_rank, **placing, use=use)[0]
 
 
 def box_gather(
@@ -121,7 +123,7 @@ def box_gather(
     boxes = (batch_rank, axes, shape, mode)
     operands = {"source": x, "offsets": offsets, "extents": extents}
     if platform == "cuda" and _paths.box_gather(x, offsets, *boxes, winners, aligned).plans:
-        operands["plan"] = _box_plan(x, offsets, extents, *boxes, stable=False)
+        operands["plan"] = _box_plan(x, offsets, extents, *boxes, "rivals" if winners else "order")
     sizes = dict(zip(axes, shape, strict=True))
     tile = (sizes.get(axis, size) for axis, size in enumerate(x.shape[batch_rank:]))
     batch = _paths.batch_shape(batch_rank, x, offsets)
@@ -175,7 +177,7 @@ def box_scatter(
             dst, fresh, source, offsets, source_offsets, *boxes, combine, aligned
         )
         if path.plans:
-            operands["plan"] = _box_plan(dst, offsets, extents, *boxes, stable=combine == "add")
+            operands["plan"] = _box_plan(dst, offsets, extents, *boxes, _PLAN_USE[combine])
         if path.scratch_bytes:
             results.append(jax.ShapeDtypeStruct((path.scratch_bytes,), jnp.uint8))
     return _call(

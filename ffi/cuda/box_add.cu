@@ -24,32 +24,37 @@ struct Partials {
   }
 };
 
-// A cell to which nothing was added keeps its bits, which even adding -0 does not promise of a NaN.
-template <class Sum>
-__device__ __forceinline__ bool is_neutral(Sum sum) {
-  if constexpr (std::is_integral_v<Sum>) {
-    return sum == 0;
-  } else {
-    using Bits = std::conditional_t<sizeof(Sum) == 4, uint32_t, uint64_t>;
-    return bit_cast<Bits>(sum) == bit_cast<Bits>(neutral_sum<Sum>());
-  }
-}
-
-template <class Format>
-__device__ __forceinline__ auto plus(Format format, typename Format::Stored old,
-                                     typename Format::Sum sum) {
-  return is_neutral(sum) ? old : format.narrow(format.widen(old) + sum);
-}
-
-// Out of line, so that this rare path takes no registers from the common one.
+// What a piece's overhang adds to this lane's element. All lanes call this together. Out of line,
+// so that this rare path takes no registers from the common one.
 template <int Rank, class Format>
 __device__ __noinline__ typename Format::Sum overhang_at(const BoxJobOf<Rank>& job,
                                                          const Cells<Rank>& cells,
                                                          const CellState<Rank>& state, int piece,
                                                          Place place, Format format) {
+  using Sum = typename Format::Sum;
   const TileList<Rank> list = job.list(state.cell.item);
-  return sum_overhang(job, cells, state.cell, list.box(list.at(state.list.position[piece])),
-                      state.list.columns[1 + piece].src, place.row, place.byte, format);
+  const Box<Rank> box = list.box(list.at(state.list.position[piece]));
+  const auto [rows, bytes] = state.list.outline[piece];
+  const int lane = threadIdx.x % 32;
+  // The warp shares each long sum, one after another.
+  constexpr int kLongSum = 256;
+  const auto overhang_of = [&](Place at) {
+    return Overhang<Rank>(job, cells, state.cell, box, state.list.columns[1 + piece].src, at.row,
+                          at.byte);
+  };
+  const bool covered = rows.contains(place.row) && bytes.contains(place.byte);
+  const bool is_long = covered && overhang_of(place).count > kLongSum;
+  Sum own = covered && !is_long ? overhang_of(place).sum(job, format, 0, 1) : neutral_sum<Sum>();
+  JAX_TILES_ROLLED
+  for (unsigned left = __ballot_sync(kAllLanes, is_long); left; left &= left - 1) {
+    const int owner = __ffs(left) - 1;
+    const Place shared{__shfl_sync(kAllLanes, place.row, owner),
+                       __shfl_sync(kAllLanes, place.byte, owner)};
+    Sum sum = overhang_of(shared).sum(job, format, lane, 32);
+    for (int step = 16; step > 0; step /= 2) sum += __shfl_xor_sync(kAllLanes, sum, step);
+    if (lane == owner) own = sum;
+  }
+  return own;
 }
 
 // A lane's share of the tiles' sum over a chunk.
@@ -81,7 +86,8 @@ class Sums {
   __device__ __forceinline__ void take(int first) {
     JAX_TILES_ROLLED
     for (int group = 0; group < list_.count; group += 32) {
-      const unsigned near = owner_.pieces_near(group, first, first + 32 * kVectors);
+      unsigned near = owner_.pieces_near(group, first, first + 32 * kVectors);
+      if (list_.has_piles) near = add_piles(first, group, near);
       if (near == 0) continue;
       add_pieces(first, group, near);
       if (job_.boxes.mode == Mode::kEdge) add_overhangs(first, group, near);
@@ -165,6 +171,31 @@ class Sums {
     } while (__any_sync(kAllLanes, any));
   }
 
+  // Returns the pieces that are not piles.
+  __device__ __forceinline__ unsigned add_piles(int first, int group, unsigned near) {
+    const unsigned piles = __ballot_sync(
+        kAllLanes, near >> owner_.lane & 1 && list_.position[group + owner_.lane] < 0);
+    const Sum* sums = reinterpret_cast<const Sum*>(owner_.launch.piles.sums);
+    JAX_TILES_ROLLED
+    for (unsigned left = piles; left; left &= left - 1) {
+      const int piece = group + __ffs(left) - 1;
+      const auto [rows, bytes] = list_.outline[piece];
+#pragma unroll
+      for (int v = 0; v < kVectors; ++v) {
+        const Place own = place(first, v);
+        const int64_t at =
+            list_.columns[1 + piece].src + own.row * owner_.launch.cells.tile_row_stride + own.byte;
+#pragma unroll
+        for (int e = 0; e < kElements; ++e) {
+          if (rows.contains(own.row) && bytes.contains(own.byte + e * kBytes))
+            sum_[v][e] += sums[at / kBytes + e];
+        }
+        __syncwarp();  // Keeps the compiler from holding every vector's loads at once.
+      }
+    }
+    return near & ~piles;
+  }
+
   __device__ __forceinline__ void add_overhangs(int first, int group, unsigned near) {
     const Cell<Rank>& cell = owner_.state.cell;
     const TileList<Rank> tiles = job_.list(cell.item);
@@ -178,8 +209,7 @@ class Sums {
       for (int index = 0; index < kVectors * kElements; ++index) {
         Place element = place(first, index / kElements);
         element.byte += index % kElements * kBytes;
-        const auto [rows, bytes] = list_.outline[piece];
-        if (!rows.contains(element.row) || !bytes.contains(element.byte)) continue;
+
         const Sum extra =
             overhang_at(job_, owner_.launch.cells, owner_.state, piece, element, format_);
         // Registers take no run-time index.
@@ -302,31 +332,28 @@ __global__ void __launch_bounds__(32 * kReduceWarps)
 }
 
 void add_boxes(Stream stream, const BoxJob& any_job, const CellPath& path, std::byte* scratch) {
+  const bool has_piles = scratch && path.slices == 1 && any_job.plan.words;
+  const Piles piles = has_piles ? sum_piles(stream, any_job, scratch) : Piles{};
   with_format(any_job.number, [&]<class Format>(Format format) {
-#ifdef JT_QUICK
-    if constexpr (std::is_same_v<Format, Native<float>> || std::is_same_v<Format, BFloat16>) {
-#endif
-      //
-      const Partials<Format> partials{reinterpret_cast<typename Format::Sum*>(scratch),
-                                      any_job.batch.items, any_job.array_bytes[kArray],
-                                      path.slice_elements};
-      const auto add = [&]<int Rank>(const BoxJobOf<Rank>& job) {
-        const CellLaunch<Rank> cells(job, path);
-        launch(stream, box_add<Rank, Format>, cells.grid(), cells, format, partials, job);
-      };
-      // A lane's place in a piece is counted in the job's integers too.
-      const int64_t reach = path.shape.rows * any_job.boxes.axis[path.shape.row_axis].tile_stride;
-      with_compact(any_job, max_of(path.shape.owners(any_job) * path.slices, reach), add);
-      if (path.slices == 1) return;
-      const int64_t elements = partials.item_bytes / any_job.number.bytes;
-      launch(stream, box_add_slices<Format>,
-             {ceil_div(partials.items * elements, 32), 32 * kReduceWarps},
-             reinterpret_cast<typename Format::Stored*>(any_job.dst), any_job.fresh, format,
-             partials, path.slices, Divider64(elements));
-#ifdef JT_QUICK
-    }
-#endif
-    //
+    const Partials<Format> partials{
+        path.slices > 1 ? reinterpret_cast<typename Format::Sum*>(scratch) : nullptr,
+        any_job.batch.items, any_job.array_bytes[kArray], path.slice_elements};
+    const auto add = [&]<int Rank>(const BoxJobOf<Rank>& job) {
+      const CellLaunch<Rank> cells(job, path, piles);
+      launch(stream, box_add<Rank, Format>, cells.grid(), cells, format, partials, job);
+    };
+    // A lane's place in a piece is counted in the job's integers too.
+    const int64_t reach = path.shape.rows * any_job.boxes.axis[path.shape.row_axis].tile_stride;
+    constexpr bool kCommon =
+        std::is_same_v<typename Format::Sum, float> && sizeof(typename Format::Stored) > 1;
+    with_compact<kCommon ? 2 : kLargestUnrolledRank>(
+        any_job, max_of(path.shape.owners(any_job) * path.slices, reach), add);
+    if (path.slices == 1) return;
+    const int64_t elements = partials.item_bytes / any_job.number.bytes;
+    launch(stream, box_add_slices<Format>,
+           {ceil_div(partials.items * elements, 32), 32 * kReduceWarps},
+           reinterpret_cast<typename Format::Stored*>(any_job.dst), any_job.fresh, format, partials,
+           path.slices, Divider64(elements));
   });
 }
 

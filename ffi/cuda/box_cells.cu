@@ -2,6 +2,7 @@
 #include "cuda/cell_owner.cuh"
 #include "cuda/zero.cuh"
 #include "geometry/box_order.h"
+#include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
 
@@ -35,8 +36,8 @@ __global__ void __launch_bounds__(kCellThreads)
       const Interval gap = Interval{bare.bytes.begin, bare.bytes.end} + owner.offset({row, 0});
       zero_together(job.dst, gap.empty()
                                  ? gap
-                                 : Interval{gap.begin & -32,
-                                            min_of((gap.end + 31) & -32,
+                                 : Interval{gap.begin & -kSectorBytes,
+                                            min_of(round_up(gap.end, kSectorBytes),
                                                    job.batch.items * job.array_bytes[kArray])});
     }
   }
@@ -44,6 +45,7 @@ __global__ void __launch_bounds__(kCellThreads)
 
 void visit_cells(Stream stream, const BoxJob& whole_job, std::byte* scratch,
                  int64_t scratch_bytes) {
+  if (is_few(whole_job)) return add_few(stream, whole_job);
   BoxJob any_job = whole_job;
   CellPath path = choose_warp_cells(any_job);
   if (any_job.fresh && !zeroes_by_cell(any_job, path)) {
@@ -52,10 +54,13 @@ void visit_cells(Stream stream, const BoxJob& whole_job, std::byte* scratch,
     if (!any_job.add) return;
   }
   // Symbolic shapes come without scratch memory.
-  if (scratch_bytes < path.partial_bytes(any_job) || address_of(scratch) % kVectorBytes)
+  const int64_t wanted = path.scratch_bytes(any_job);
+  if (wanted == 0 || scratch_bytes < wanted || address_of(scratch) % kVectorBytes) {
     path.slices = 1;
-  if (any_job.add) return add_boxes(stream, any_job, path, path.slices > 1 ? scratch : nullptr);
-  with_compact(any_job, path.shape.owners(any_job), [&]<int Rank>(const BoxJobOf<Rank>& job) {
+    scratch = nullptr;
+  }
+  if (any_job.add) return add_boxes(stream, any_job, path, scratch);
+  with_compact<4>(any_job, path.shape.owners(any_job), [&]<int Rank>(const BoxJobOf<Rank>& job) {
     const CellLaunch<Rank> cells(job, path);
     launch(stream, box_zero_uncovered<Rank>, cells.grid(), cells, job);
   });

@@ -15,6 +15,7 @@ namespace {
 constexpr int kThreads = 512;
 // A thread keeps this many entries in registers, and finds any others twice.
 constexpr int kHeld = 4;
+static_assert(2 * kThreads <= kPlanDisorder, "Each of two sorts may shuffle a round.");
 using BlockScan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
 struct alignas(8) Entry {
@@ -27,7 +28,7 @@ struct Planning {
   Divider32 group_buckets;
   int slice_tiles;
   int stage_words;
-  bool stable;
+  bool stable, certifies;
   int32_t* words;
   Plan<Rank> plan;
   Boxes<Rank> boxes;
@@ -75,7 +76,7 @@ __device__ __forceinline__ int scan_in_place(int* values, int count) {
 // `stable`, those with equal keys get slots in their own order.
 __device__ __forceinline__ int take_slot(int* next, int key, int active, bool stable) {
   if (!stable) {
-    __syncthreads();  // Rounds stay in order, which is all that a pile of stores needs.
+    __syncthreads();  // Rounds stay in order, which bounds the disorder.
     return key < 0 ? 0 : atomicAdd(&next[key], 1);
   }
   const int lane = threadIdx.x % 32;
@@ -182,7 +183,7 @@ __device__ __forceinline__ void write_group(const Planning<Rank>& planning, int 
   const int first_bucket = group * planning.group_buckets.value();
   if (group == 0 && threadIdx.x == 0)
     workspace.bucket_starts[all_buckets] = planning.boxes.count.value();
-  bool disjoint = !planning.stable;
+  bool disjoint = planning.certifies;
   const Staged records(workspace.records + IntFor<Rank>{first_position} * (columns + 1),
                        int64_t{count} * (columns + 1), stage, planning.stage_words);
   sort_entries(
@@ -195,7 +196,7 @@ __device__ __forceinline__ void write_group(const Planning<Rank>& planning, int 
         for (int c = 0; c < kColumns; ++c) {
           if (c < columns) record.offsets[c] = offsets[c];
         }
-        if (!planning.stable)
+        if (planning.certifies)
           disjoint &=
               on_one_grid(planning.boxes, offsets, planning.boxes.numbered(item, 0).offsets);
         return record;
@@ -278,12 +279,13 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, bool stable) {
+void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
+  const bool stable = use == PlanUse::kSums;
   const int64_t count = job.boxes.count.value(), items = job.batch.items;
   // The table of starts grows with the square of the groups, so they grow before they multiply.
-  const int64_t few = min_of<int64_t>(ceil_div(count, kThreads / 2), 128);
+  const int64_t few = min_of<int64_t>(ceil_div(count, kThreads / 2), stable ? 256 : 128);
   const int groups =
-      count <= kHeld * kThreads
+      count <= (stable ? 1 : kHeld) * kThreads
           ? 1
           : clamp<int64_t>(ceil_div(count, kHeld * kThreads * 5 / 8), few, kMaxPlanGroups);
   const int group_buckets = ceil_div(job.plan.buckets.value(), groups);
@@ -292,19 +294,19 @@ void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, bool stable) {
   const int stage_words =
       min_of<int64_t>(2 * ceil_div(job.plan.record_words, groups), kDynamicWords - group_buckets);
   const Grid grid{items * groups, kThreads, (stage_words + group_buckets) * int64_t{sizeof(int)}};
-  with_rank(job.boxes.rank, is_small(job.boxes, job.plan, items), [&](auto rank) {
-    constexpr int kRank = decltype(rank)::value;
-    const Planning<kRank> planning{Divider32(groups),
-                                   Divider32(group_buckets),
-                                   static_cast<int>(ceil_div(count, groups)),
-                                   stage_words,
-                                   stable,
-                                   words,
-                                   Plan<kRank>(job.plan),
-                                   Boxes<kRank>(job.boxes)};
-    if (groups == 1) return launch(stream, box_plan<kRank>, grid, planning);
-    launch(stream, box_plan_slices<kRank>, {grid.blocks, kThreads}, planning);
-    launch(stream, box_plan_groups<kRank>, grid, planning);
+  with_compact(job, 0, [&]<int Rank>(const BoxJobOf<Rank>& compact) {
+    const Planning<Rank> planning{Divider32(groups),
+                                  Divider32(group_buckets),
+                                  static_cast<int>(ceil_div(count, groups)),
+                                  stage_words,
+                                  stable,
+                                  use == PlanUse::kRivals,
+                                  words,
+                                  compact.plan,
+                                  compact.boxes};
+    if (groups == 1) return launch(stream, box_plan<Rank>, grid, planning);
+    launch(stream, box_plan_slices<Rank>, {grid.blocks, kThreads}, planning);
+    launch(stream, box_plan_groups<Rank>, grid, planning);
   });
 }
 

@@ -3,10 +3,9 @@
 
 #include <bit>
 
-#include "cuda/launch.cuh"
+#include "cuda/sums.cuh"
 #include "jax_tiles/vector.cuh"
 #include "paths/boxes.h"
-#include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
 
@@ -24,10 +23,11 @@ struct CellLaunch {
   int vectors;  // of a cell
   bool shifting;
   bool prefetches;
+  Piles piles;
   Cells<Rank> cells;
   int lane_bits;  // 1 << this many lanes read one stretch
 
-  CellLaunch(const BoxJobOf<Rank>& job, const CellPath& path)
+  CellLaunch(const BoxJobOf<Rank>& job, const CellPath& path, Piles piles = {})
       : owners(path.shape.owners(job) * path.slices),
         per_slice(path.shape.owners(job)),
         slices(path.slices),
@@ -35,6 +35,7 @@ struct CellLaunch {
         vectors(path.shape.rows << path.column_bits),
         shifting(path.shifting),
         prefetches(path.prefetches),
+        piles(piles),
         cells(job, path.shape),
         lane_bits(max_of<int>(5 - std::bit_width(cells.probe.stretches - 1u), 0)) {}
 
@@ -61,8 +62,9 @@ struct PieceList {
 
   Columns columns[1 + kRoom];  // The first is empty.
   Outline outline[kRoom];
-  int position[kRoom];
+  int position[kRoom];  // -1 for a pile
   int count;
+  bool has_piles;
   bool aligned;  // All can be read as whole vectors.
 };
 
@@ -166,6 +168,7 @@ class CellOwner {
     if (!starting) first_stretch = state.first_stretch, own = state.stretch[lane];
     bool aligned = !launch.shifting && launch.cells.tile_row_stride % kVectorBytes == 0;
 
+    bool has_piles = false;
     Search result = Search::kMore;
     while (true) {
       if (!__any_sync(kAllLanes, own.count > 0)) {
@@ -195,22 +198,29 @@ class CellOwner {
       const int position = list.position(own.first);
       Tile tile;
       Box<Rank> box;
-      bool hit = own.count > 0;
+      // A lane meets a pile at one of its first tiles, and leaps over it.
+      const int64_t group = int64_t{cell.item.result} * launch.piles.groups + position / kPileTiles;
+      const bool pile = own.count > kPileTiles - 32 &&
+                        position / kPileTiles < launch.piles.groups && launch.piles.is_pile[group];
+      bool hit = own.count > 0 && (!pile || position % kPileTiles == 0);
       if (hit) {
         tile = list.at(position);
         box = list.box(tile);
         hit = job.boxes.overlap(box, cell.region) && list.belongs(box, own.bins);
       }
-      own.first += lanes;
-      own.count -= lanes;
+      own.first += pile ? kPileTiles : lanes;
+      own.count -= pile ? kPileTiles : lanes;
+      has_piles |= pile;
       if (__any_sync(kAllLanes, hit && position < cell.sponsor)) return Search::kLost;
       const unsigned hits = __ballot_sync(kAllLanes, hit);
       if (hit) {
         const int slot = count + __popc(hits & ((1u << lane) - 1));
         const Piece piece = cut_piece(job, launch.cells, cell, tile.number, box);
-        state.list.columns[1 + slot] = {piece.src, piece.bytes};
+        const int64_t moved_tiles =
+            pile ? group - (cell.item.source * job.boxes.count.value() + tile.number) : 0;
+        state.list.columns[1 + slot] = {piece.src + moved_tiles * job.tile_bytes, piece.bytes};
         state.list.outline[slot] = {piece.rows, piece.bytes};
-        state.list.position[slot] = position;
+        state.list.position[slot] = pile ? -1 : position;
         aligned &= common_alignment(address_of(job.src.data) + piece.src, piece.bytes.begin,
                                     piece.bytes.end) == 16;
       }
@@ -218,6 +228,7 @@ class CellOwner {
     }
 
     aligned = __all_sync(kAllLanes, aligned);
+    has_piles = __any_sync(kAllLanes, has_piles);
     __syncwarp();  // All lanes have read the state.
     if (result == Search::kMore) state.stretch[lane] = own;
     if (lane == 0) {
@@ -225,6 +236,7 @@ class CellOwner {
       state.first_stretch = first_stretch;
       state.list.count = count;
       state.list.aligned = aligned;
+      state.list.has_piles = has_piles;
     }
     __syncwarp();  // All lanes read the list.
     return result;
@@ -248,6 +260,6 @@ class CellOwner {
 
 __device__ __forceinline__ int highest_bit(unsigned bits) { return 31 - __clz(bits); }
 
-void add_boxes(Stream stream, const BoxJob& job, const CellPath& path, std::byte* partials);
+void add_boxes(Stream stream, const BoxJob& job, const CellPath& path, std::byte* scratch);
 
 }  // namespace jax_tiles::gpu

@@ -6,6 +6,7 @@
 
 #include "geometry/box_job.h"
 #include "geometry/row_job.h"
+#include "paths/box_geometry.h"
 
 struct CUstream_st;
 
@@ -19,8 +20,7 @@ std::optional<std::string> problem();
 // Whether the code that the current device runs has the store warp's TMA path.
 bool has_tma();
 
-// A `stable` plan keeps the tiles of a bucket in order, which a sum needs to be reproducible.
-void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, bool stable);
+void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use);
 void copy_boxes(Stream stream, const BoxJob& job);
 // Adds the tiles, or for a store zeroes the new array where they do not land.
 void visit_cells(Stream stream, const BoxJob& job, std::byte* scratch, int64_t scratch_bytes);

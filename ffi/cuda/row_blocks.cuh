@@ -11,6 +11,8 @@ namespace jax_tiles::gpu {
 
 // In dividing the search for gaps, a sequence weighs as much as this many bytes.
 inline constexpr int kGapSearchWeight = 512;
+// Enough to zero at the speed of memory, and too few to delay the copy.
+inline constexpr int kZeroingWarps = 1024;
 
 // Each batch item has its own blocks. In a kernel that goes by tiles, the first of them zero the
 // rows of a new array that no tile has.
@@ -24,8 +26,8 @@ struct RowBlocks {
             int own_shared_bytes = 0) {
     if (by_tiles && job.fresh) {
       const int64_t total = job.packed_bytes() + int64_t{kGapSearchWeight} * job.shares();
-      const int64_t warps = max_of<int64_t>(
-          clamp<int64_t>(total / 8192, 1, tune("JT_ZERO_WARPS", 1024)), job.shares() / 1024);
+      const int64_t warps =
+          max_of<int64_t>(clamp<int64_t>(total / 8192, 1, kZeroingWarps), job.shares() / 1024);
       zeroing = ceil_div(warps, threads / 32);
       zeroing_span = round_up(ceil_div(total, zeroing * (threads / 32)), 128);
     }

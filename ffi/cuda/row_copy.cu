@@ -8,10 +8,9 @@ namespace {
 // Work is divided along a line on which each share has its bytes and a gap. So a block has few
 // bytes or few shares, whatever the lengths. The gap lets each share start on a sector of the
 // destination.
-constexpr int kSector = 32;
 
 JAX_TILES_HOST_DEVICE int64_t share_key(int64_t first_byte, int share, int gap) {
-  return (first_byte & -kSector) + int64_t{gap} * share;
+  return (first_byte & -kSectorBytes) + int64_t{gap} * share;
 }
 
 }  // namespace
@@ -34,7 +33,7 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
   const int64_t start = share < job.shares() ? key(share) - begin : block_span;
   if (start < block_span) {
     const RowJob::Transfer transfer = job.transfer(block.item, block.sequences, share);
-    const int64_t first_byte = start + (address_of(job.dst) + transfer.dst) % kSector;
+    const int64_t first_byte = start + (address_of(job.dst) + transfer.dst) % kSectorBytes;
     const Interval write = transfer.write & (Interval{0, block_span} - first_byte);
     runs[threadIdx.x] = make_run(transfer.dst, transfer.src, write, transfer.read);
     share_at[threadIdx.x] = max_of<int64_t>(start, 0);
@@ -63,7 +62,7 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
   extern __shared__ int32_t plan[];
   const RowBlock block = begin_row_block<kCopyThreads>(job, blocks, plan);
   if (block.number < 0) return;
-  const BlockRuns<int64_t> runs(tiling, block.number);
+  const auto runs = block_runs<int64_t>(tiling, block.number);
   Run run{};
   if (runs.has_own()) {
     const auto [sequence, segment] = segments.split(runs.own());
@@ -82,7 +81,7 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
   extern __shared__ int32_t plan[];
   const RowBlock block = begin_row_block<kCopyThreads>(job, blocks, plan);
   if (block.number < 0) return;
-  const BlockRuns<int64_t> runs(tiling, block.number);
+  const auto runs = block_runs<int64_t>(tiling, block.number);
   const int near = find_sequence<kCopyThreads>(
       block.sequences, heads.divide(rows.divide(segments.divide(runs.first))));
   Run run{};
@@ -102,7 +101,7 @@ namespace {
 template <int Grain>
 void copy_shares(Stream stream, const RowJob& job) {
   // A wider gap allows a longer span, and wastes little beside long shares.
-  const int gap = (job.divided_bytes() / job.shares() < 512 ? 2 : 4) * kSector;
+  const int gap = (job.divided_bytes() / job.shares() < 512 ? 2 : 4) * kSectorBytes;
   const int64_t line = share_key(job.divided_bytes(), job.shares(), gap);
   // One gap less than a block's worth, so that no block meets more shares than it has threads.
   const int span = min_of(block_bytes_for(job.batch.items * line, searching_block_bytes(Grain)),
@@ -140,7 +139,8 @@ void copy_heads(Stream stream, const RowJob& job) {
 }  // namespace
 
 void copy_rows(Stream stream, const RowJob& job) {
-  const RowKernel kernel = choose_kernel(job, !job.gather && has_tma());
+  RowKernel kernel = choose_kernel(job, true);
+  if (kernel == RowKernel::kStoreWarp && !has_tma()) kernel = choose_kernel(job, false);
   if (kernel == RowKernel::kStoreWarp) return store_rows_by_warp(stream, job);
   if (kernel == RowKernel::kTranspose) return transpose_rows(stream, job);
   with_grain(grain_for(alignment(job)), [&](auto grain) {

@@ -12,6 +12,8 @@ constexpr int kThreads = 512, kItems = 4;
 constexpr int kRound = kItems * kThreads;
 
 constexpr int kMaxChunks = 2048;
+// Up to here, reading all the earlier offsets again is quicker than another launch.
+constexpr int kMostRereadChunks = 17;
 
 // Each block takes a chunk of one batch item's offsets.
 struct Planning {
@@ -111,14 +113,9 @@ void plan_rows(Stream stream, const SequenceInput& input, int64_t items, int32_t
                int32_t* first_tile, int32_t* workspace) {
   const int chunk_offsets = round_up(ceil_div(input.count + 1, kMaxChunks), kRound);
   const int chunks = ceil_div(input.count + 1, chunk_offsets);
-  // With few chunks, reading all the earlier offsets again is quicker than another launch.
-  const Planning planning{input,
-                          Divider32(chunks),
-                          chunk_offsets,
-                          start,
-                          first_tile,
-                          workspace,
-                          chunks > tune("JT_REREAD", 17)};
+
+  const Planning planning{input,     Divider32(chunks),         chunk_offsets, start, first_tile,
+                          workspace, chunks > kMostRereadChunks};
   const Grid grid{items * chunks, kThreads};
   if (planning.has_largest) launch(stream, row_plan_largest, grid, planning);
   launch(stream, row_plan, grid, planning);

@@ -124,10 +124,9 @@ void store_rows_by_warp(Stream stream, const RowJob& job) {
   pipeline.parts = job.count * pipeline.head_groups.value() * pipeline.row_groups.value();
   pipeline.split = stage.split;
   pipeline.stage_bytes = round_up(stage.bytes(), kStageAlignment);
-  const int block_bytes = block_bytes_for(job.batch.items * job.padded_bytes(), 16384);
-  pipeline.parts_per_block =
-      clamp<int>(tune("JT_PARTS", block_bytes / stage.bytes()), 1, kMaxPartsPerBlock);
-  pipeline.stages = min_of<int>(pipeline.parts_per_block, tune("JT_STAGES", kMaxStages));
+  const int block_bytes = block_bytes_for(job.batch.items * job.padded_bytes(), kCopyBlockBytes);
+  pipeline.parts_per_block = clamp<int>(block_bytes / stage.bytes(), 1, kMaxPartsPerBlock);
+  pipeline.stages = min_of<int>(pipeline.parts_per_block, kMaxStages);
 
   const RowBlocks blocks(job, ceil_div(pipeline.parts, pipeline.parts_per_block), kThreads, true,
                          pipeline.stages * pipeline.stage_bytes);

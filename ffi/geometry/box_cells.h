@@ -196,44 +196,51 @@ JAX_TILES_HOST_DEVICE bool overhangs(const Boxes<Rank>& boxes, const Cell<Rank>&
   return found;
 }
 
-// The sum of a tile's overhanging elements that fall on the one at `row` and `byte` of its piece.
-template <int Rank, class Format>
-JAX_TILES_HOST_DEVICE typename Format::Sum sum_overhang(const BoxJobOf<Rank>& job,
-                                                        const Cells<Rank>& cells,
-                                                        const Cell<Rank>& cell,
-                                                        const Box<Rank>& box, int64_t piece_src,
-                                                        int row, int byte, Format format) {
+// The elements of a tile that fall on the one at `row` and `byte` of its piece. They form a box in
+// the tile, around the element that lands there anyway.
+template <int Rank>
+struct Overhang {
   using Int = IntFor<Rank>;
-  const Boxes<Rank>& boxes = job.boxes;
-  // They form a box in the tile, around the element that lands there anyway.
+
   Box<Rank> steps;
   Int count = 1;
-  boxes.for_axes(0, [&](int d) {
-    const Int size = boxes.axis[d].size[kArray];
-    const Int at = cell.region.span[d].begin + (d == 0 ? cells.unit.divide(cell.into + byte)
-                                                : d == cells.row_axis ? row
-                                                                      : 0);
-    steps.span[d] = {at == 0 ? box.span[d].begin : 0, at == size - 1 ? box.span[d].end - at : 1};
-    count *= steps.span[d].size();
-  });
+  int64_t landed;
 
-  auto sum = neutral_sum<typename Format::Sum>();
-  const std::byte* landed =
-      job.src.data + (piece_src + int64_t{row} * cells.tile_row_stride + byte);
-  Int step[Rank];
-  boxes.for_axes(0, [&](int d) { step[d] = steps.span[d].begin; });
-  JAX_TILES_ROLLED
-  for (Int left = count > 1 ? count : 0; left > 0; --left) {
-    int64_t at = 0;
-    bool carry = true;
-    boxes.for_axes(0, [&](int d) {
-      at += step[d] * boxes.axis[d].tile_stride;
-      if (carry && (carry = ++step[d] == steps.span[d].end)) step[d] = steps.span[d].begin;
+  JAX_TILES_HOST_DEVICE Overhang(const BoxJobOf<Rank>& job, const Cells<Rank>& cells,
+                                 const Cell<Rank>& cell, const Box<Rank>& box, int64_t piece_src,
+                                 int row, int byte)
+      : landed(piece_src + int64_t{row} * cells.tile_row_stride + byte) {
+    job.boxes.for_axes(0, [&](int d) {
+      const Int size = job.boxes.axis[d].size[kArray];
+      const Int at = cell.region.span[d].begin + (d == 0 ? cells.unit.divide(cell.into + byte)
+                                                  : d == cells.row_axis ? row
+                                                                        : 0);
+      steps.span[d] = {at == 0 ? box.span[d].begin : 0, at == size - 1 ? box.span[d].end - at : 1};
+      count *= steps.span[d].size();
     });
-    if (at != 0)
-      sum += format.widen(*reinterpret_cast<const typename Format::Stored*>(landed + at));
   }
-  return sum;
-}
+
+  // Sums every `lanes`th of them, but for the one that landed.
+  template <class Format>
+  JAX_TILES_HOST_DEVICE typename Format::Sum sum(const BoxJobOf<Rank>& job, Format format, int lane,
+                                                 int lanes) const {
+    auto sum = neutral_sum<typename Format::Sum>();
+    JAX_TILES_ROLLED
+    for (Int index = count > 1 ? lane : 1; index < count; index += lanes) {
+      int64_t at = 0;
+      Int rest = index;
+      job.boxes.for_axes(0, [&](int d) {
+        const Range<Int> span = steps.span[d];
+        if (span.size() == 1) return;
+        at += (span.begin + rest % span.size()) * job.boxes.axis[d].tile_stride;
+        rest /= span.size();
+      });
+      if (at != 0)
+        sum += format.widen(
+            *reinterpret_cast<const typename Format::Stored*>(job.src.data + (landed + at)));
+    }
+    return sum;
+  }
+};
 
 }  // namespace jax_tiles

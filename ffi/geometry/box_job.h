@@ -59,26 +59,34 @@ inline bool is_small(const Boxes<kAnyRank>& boxes, const Plan<kAnyRank>& plan, i
   return bins <= kSmallInt && static_cast<double>(items) * plan.item_words <= kSmallInt;
 }
 
-// Calls `f` with the least Rank that holds `rank` axes, as a compile-time constant.
-template <class F>
-void with_rank(int rank, bool small, F f) {
-  if (small && rank <= 2) return f(std::integral_constant<int, 2>{});
-  if (small && rank <= 4) return f(std::integral_constant<int, 4>{});
-  f(std::integral_constant<int, kAnyRank>{});
+// `largest` is the largest number that the caller will count to.
+inline bool fits_unrolled(const BoxJob& job, int64_t largest) {
+  return job.boxes.rank <= kLargestUnrolledRank &&
+         max_of(largest, 2 * job.tile_bytes) <= kSmallInt && job.tiles() <= kSmallInt &&
+         is_small(job.boxes, job.plan, job.batch.index_items);
 }
 
-// Calls `f` with the job at its best Rank. `largest` is the largest number that `f` will count to.
-template <class F>
+template <int Rank>
+BoxJobOf<Rank> compact(const BoxJob& job) {
+  using Int = IntFor<Rank>;
+  return {job,
+          static_cast<Int>(job.unit),
+          static_cast<Int>(job.row_bytes),
+          Divider<Int>(job.rows),
+          Plan<Rank>(job.plan),
+          Boxes<Rank>(job.boxes),
+          job.batch};
+}
+
+// Calls `f` with the job at the least Rank that holds it, from `Least` on. A kernel whose speed
+// matters less starts higher, and so takes less time to compile.
+template <int Least = 2, class F>
 void with_compact(const BoxJob& job, int64_t largest, F f) {
-  const bool small = max_of(largest, 2 * job.tile_bytes) <= kSmallInt && job.tiles() <= kSmallInt &&
-                     is_small(job.boxes, job.plan, job.batch.index_items);
-  with_rank(job.boxes.rank, small, [&](auto rank) {
-    constexpr int kRank = decltype(rank)::value;
-    using Int = IntFor<kRank>;
-    f(BoxJobOf<kRank>{job, static_cast<Int>(job.unit), static_cast<Int>(job.row_bytes),
-                      Divider<Int>(job.rows), Plan<kRank>(job.plan), Boxes<kRank>(job.boxes),
-                      job.batch});
-  });
+  if (!fits_unrolled(job, largest)) return f(job);
+  if constexpr (Least < kLargestUnrolledRank) {
+    if (job.boxes.rank > Least) return with_compact<Least + 2>(job, largest, f);
+  }
+  f(compact<Least>(job));
 }
 
 }  // namespace jax_tiles

@@ -9,20 +9,20 @@ namespace jax_tiles {
 // A longer stretch is a pile. Its rows walk it themselves, since they can stop once hidden.
 inline constexpr int kMaxScannedStretch = 256;
 
+inline constexpr int kNoRival = -1, kTooManyRivals = -2;
+
 template <int Rank>
 struct Rival {
   Box<Rank> box;
-  IntFor<Rank> item;
-  int number;
+  int next;
 };
 
-// The rivals of some tiles. A count above kMost means that they must be looked up in the plan.
+// One tile's rivals, as a linked list in `pool`. If they are too many, they are looked up in the
+// plan.
 template <int Rank>
 struct Rivals {
-  static constexpr int kMost = Rank == kAnyRank ? 32 : 128;
-
-  int count;
-  Rival<Rank> rival[kMost];
+  const Rival<Rank>* pool;
+  int head;
 };
 
 template <int Rank>
@@ -36,10 +36,10 @@ struct SearchShare {
   int stretch, stretch_step, first, step;
 };
 
-// Calls `found(rival)` for a share of a tile's rivals. Returns false if it gave up.
-template <int Rank, class Found>
+// Calls `keep(box)` for a share of a tile's rivals. Returns false if they are too many, or it did.
+template <int Rank, class Keep>
 JAX_TILES_HOST_DEVICE bool find_rivals(const BoxJobOf<Rank>& job, const Probe<Rank>& probe,
-                                       IntFor<Rank> tile_number, SearchShare share, Found found) {
+                                       IntFor<Rank> tile_number, SearchShare share, Keep keep) {
   const auto [item, position] = job.boxes.count.split(tile_number);
   const TileList<Rank> list = job.list(job.batch.item(item));
   if (list.known_disjoint()) return true;
@@ -55,9 +55,7 @@ JAX_TILES_HOST_DEVICE bool find_rivals(const BoxJobOf<Rank>& job, const Probe<Ra
          step += share.step) {
       const Tile other = list.at(list.position(stretch.first + step));
       const Box<Rank> box = list.box(other);
-      if ((other.number > own.number) & job.boxes.overlap(region, box)) {
-        found(Rival<Rank>{box, item, other.number});
-      }
+      if ((other.number > own.number) & job.boxes.overlap(region, box) && !keep(box)) return false;
     }
   }
   return true;
@@ -96,17 +94,11 @@ JAX_TILES_HOST_DEVICE Visible<Int> find_visible(const BoxJobOf<Rank>& job, const
   row = boxes.clipped(row);
 
   Visible<Int> visible{bytes, bytes.end};
-  const auto consider = [&](const Box<Rank>& box, int number) {
-    if ((number > own.number) & boxes.overlap(row, box)) {
-      visible.hide(segment_bytes(job, segment, box.span[0] - origin));
-    }
+  const auto consider = [&](const Box<Rank>& box) {
+    if (boxes.overlap(row, box)) visible.hide(segment_bytes(job, segment, box.span[0] - origin));
   };
-  if (rivals.count <= rivals.kMost) {
-    JAX_TILES_ROLLED
-    for (int i = 0; i < rivals.count; ++i) {
-      const Rival<Rank>& rival = rivals.rival[i];
-      if (rival.item == segment.item.result) consider(rival.box, rival.number);
-    }
+  if (rivals.head != kTooManyRivals) {
+    for (int i = rivals.head; i != kNoRival; i = rivals.pool[i].next) consider(rivals.pool[i].box);
     return visible;
   }
 
@@ -119,9 +111,14 @@ JAX_TILES_HOST_DEVICE Visible<Int> find_visible(const BoxJobOf<Rank>& job, const
   for (int index = -1; index < stretches && !visible.bytes.empty(); ++index) {
     const Stretch<Int> stretch = index < 0 ? rest : list.stretch_near(row, probe, index);
     JAX_TILES_ROLLED
-    for (int step = 0; step < stretch.count && !visible.bytes.empty(); ++step) {
+    for (int step = 0, next_bucket = 0; step < stretch.count && !visible.bytes.empty(); ++step) {
+      if (index >= 0 && stretch.count > kPlanDisorder && step == next_bucket) {
+        const auto ahead = list.look_ahead(list.position(stretch.first + step), own.number);
+        next_bucket += ahead.in_bucket;
+        step += ahead.earlier;
+      }
       const Tile other = list.at(list.position(stretch.first + step));
-      consider(list.box(other), other.number);
+      if (other.number > own.number) consider(list.box(other));
     }
   }
   return visible;
@@ -137,6 +134,7 @@ JAX_TILES_HOST_DEVICE Run next_run(const BoxJobOf<Rank>& job, const Probe<Rank>&
                                    const Rivals<Rank>& rivals, int& cursor) {
   const int from = cursor;
   cursor = kSegmentDone;
+  if (rivals.head == kNoRival) return transfer.run();
   Range<Int> contested = (job.gather ? transfer.read : transfer.write) & Range<Int>{from, cursor};
   if (!contested.empty()) {
     const Visible<Int> visible = find_visible(job, probe, segment, contested, rivals);

@@ -10,6 +10,10 @@
 
 namespace jax_tiles {
 
+// Within a bucket, tiles are nearly in order: one with a larger number is fewer than this many
+// positions ahead.
+inline constexpr int kPlanDisorder = 1024;
+
 // Consecutive positions in the list of tiles, which continue at its start. They hold those of
 // `bins`.
 template <class Int>
@@ -47,6 +51,7 @@ struct Plan {
   const int32_t* words = nullptr;
   Int item_words = 0, record_words = 0;
   Divider<Int> buckets;
+  Divider<Int> binless_buckets;  // the last ones, which tiles without a bin are spread over
   bool hashed = false;
 
   Plan() = default;
@@ -57,6 +62,7 @@ struct Plan {
         item_words(other.item_words),
         record_words(other.record_words),
         buckets(other.buckets),
+        binless_buckets(other.binless_buckets),
         hashed(other.hashed) {}
 
   JAX_TILES_HOST_DEVICE Int table_words() const { return record_words + buckets.value() + 2; }
@@ -91,10 +97,10 @@ struct TileList {
     return boxes.empty(boxes.clipped(box)) ? -1 : bin;
   }
 
-  // Tiles without a bin are spread over all buckets, so that padding crowds none.
   JAX_TILES_HOST_DEVICE int bucket(Tile tile) const {
     const Int own = bin(box(tile));
-    return plan.buckets.split(own < 0 ? tile.number : own).remainder;
+    if (own >= 0) return plan.buckets.split(own).remainder;
+    return plan.buckets.value() - 1 - plan.binless_buckets.split(tile.number).remainder;
   }
 
   JAX_TILES_HOST_DEVICE int bucket_start(int bucket) const {
@@ -110,6 +116,20 @@ struct TileList {
     if (!plan.words) return {0, static_cast<int>(boxes.count.value())};
     const int own = bucket(at(position));
     return {bucket_start(own), bucket_start(own + 1)};
+  }
+
+  // How many positions from this one on are of its bucket, and how many of those can be skipped in
+  // looking for tiles later than `number`.
+  struct Lookahead {
+    int in_bucket, earlier;
+  };
+
+  JAX_TILES_HOST_DEVICE Lookahead look_ahead(int position, int number) const {
+    const Range<int> bucket = bucket_around(position);
+    const int rest = bucket.contains(position) ? bucket.end - position : 1;
+    const int earlier =
+        count_passing(rest, [&](int i) { return at(position + i).number <= number; });
+    return {rest, max_of(earlier - kPlanDisorder, 0)};
   }
 
   // `region` is not empty, and does not start before the array.

@@ -10,9 +10,10 @@ namespace jax_tiles {
 
 inline constexpr int kMaxTiledAxes = 8;
 
-// Geometry is compiled for a `Rank`. At 2 and 4 its loops are unrolled and its integers 32-bit,
+// Geometry is compiled for a `Rank`. At 2, 4 and 6 its loops are unrolled and its integers 32-bit,
 // which takes a third of the instructions; lower ranks are padded. kAnyRank serves all that do not
 // fit.
+inline constexpr int kLargestUnrolledRank = 6;
 inline constexpr int kAnyRank = 2 * kMaxTiledAxes;
 
 template <int Rank>

@@ -188,7 +188,7 @@ BoxPlanning decode_box_plan(const Call& call) {
   job.batch = make_batch(plan, plan, std::nullopt);
   set_geometry(job, sizes, sizes, 1, placing.axes, placing.shape, placing.count, placing.mode);
   placing.attach(call, job.boxes);
-  return {job, plan.words(), call.attribute<bool>("stable")};
+  return {job, plan.words(), static_cast<PlanUse>(call.choice("use", {"order", "rivals", "sums"}))};
 }
 
 }  // namespace jax_tiles

@@ -34,7 +34,7 @@ void rows(gpu::Stream stream, const Call& call) {
 
 void box_plan(gpu::Stream stream, const Call& call) {
   const BoxPlanning planning = decode_box_plan(call);
-  gpu::plan_boxes(stream, planning.job, planning.words, planning.stable);
+  gpu::plan_boxes(stream, planning.job, planning.words, planning.use);
 }
 
 void row_plan(gpu::Stream stream, const Call& call) {

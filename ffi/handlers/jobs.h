@@ -4,6 +4,7 @@
 #include "geometry/box_job.h"
 #include "geometry/row_job.h"
 #include "handlers/call.h"
+#include "paths/box_geometry.h"
 
 namespace jax_tiles {
 
@@ -41,7 +42,7 @@ Prepared<RowJob> decode_row_scatter(const Call& call);
 struct BoxPlanning {
   BoxJob job;
   int32_t* words;
-  bool stable;
+  PlanUse use;
 };
 
 struct RowPlanning {

@@ -16,7 +16,13 @@ Plan<kAnyRank> lay_out_plan(const Boxes<kAnyRank>& boxes) {
 
   Plan<kAnyRank> plan;
   plan.hashed = bins > std::min(2.0 * count, kMostBuckets);
-  plan.buckets = Divider64(plan.hashed ? spread : static_cast<int64_t>(bins));
+  const int64_t shared = plan.hashed ? spread : static_cast<int64_t>(bins);
+  // Padding is spread over all buckets, which balances the planner. Where that could crowd them, it
+  // gets a few of its own, where no search meets it.
+  const int64_t apart =
+      !plan.hashed && count > 16 * bins && 2 * bins <= kMostBuckets ? ceil_div(shared, 8) : 0;
+  plan.buckets = Divider64(shared + apart);
+  plan.binless_buckets = Divider64(apart ? apart : shared);
   plan.record_words = count * (boxes.columns + 1);
   plan.item_words = plan_words(count, boxes.columns);
   return plan;

@@ -12,6 +12,10 @@ using Sizes = std::span<const int64_t>;
 inline constexpr int64_t kMaxPlannedTiles = int64_t{1} << 28;
 inline constexpr int kMaxPlanGroups = 1024, kMaxGroupBuckets = 8192;
 
+// Beside an order, a store's rivals need to know if there are any, and sums need tiles to keep
+// their order within a bucket.
+enum class PlanUse { kOrder, kRivals, kSums };
+
 // A plan's size has a closed form, so that it can be stated for symbolic shapes too.
 inline constexpr int kPlanWordsPerTile = 7, kPlanSpareWords = 16;
 constexpr int64_t plan_words(int64_t tiles, int columns) {
@@ -31,6 +35,9 @@ int edge_alignment(const BoxJob& job);
 
 // Takes up the caller's promise of aligned offsets, where it is safe to.
 void accept_alignment_promise(BoxJob& job);
+
+// Of one batch item.
+inline int64_t tiles_bytes(const BoxJob& job) { return job.boxes.count.value() * job.tile_bytes; }
 
 inline int64_t row_pitch(const BoxJob& job, Side side) {
   return job.boxes.axis[0].size[side] * job.unit;

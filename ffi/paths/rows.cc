@@ -8,6 +8,16 @@ namespace jax_tiles {
 namespace {
 
 constexpr int kTmaSide = 256, kTmaRowBytes = 2048;
+// Stages of 4 to 16 KiB measure within 1% of each other.
+constexpr int kStageBytes = 8192;
+// The store warp is 6% behind the plain copy at tiles of 1 KiB, and 16% at 512 bytes. From 4 KiB it
+// is within 3% on full tiles, and up to 9% ahead on tails.
+constexpr int kLeastTmaTileBytes = 4096, kLeastTmaRowBytes = 64;
+// A shorter head would be a run of too few vectors to be worth describing.
+constexpr int kLeastCopiedHeadBytes = 64;
+// In a large job, planning more than this in every block costs more than a launch of 2.5 us.
+constexpr int kSequencesInLargeJobBlock = 128;
+constexpr int64_t kSmallJobBytes = 8 * kMiB;
 
 // The largest part of at most `limit` that divides `size` evenly, or nearly so.
 int even_part(int64_t size, int64_t limit) {
@@ -28,9 +38,8 @@ bool suits_store_warp(const RowJob& job) {
   const StageShape stage = choose_stage(job);
   const double rows = static_cast<double>(job.batch.items) * job.input.total_rows * stage.split;
   return rows <= INT32_MAX && job.heads <= INT32_MAX &&
-         int64_t{job.rows} * stage.split <= INT32_MAX &&
-         stage.head_bytes >= tune("JT_TMA_ROW", 64) &&
-         job.tile_bytes() >= tune("JT_TMA_MIN", 4096) && stage.bytes() >= 2048;
+         int64_t{job.rows} * stage.split <= INT32_MAX && stage.head_bytes >= kLeastTmaRowBytes &&
+         job.tile_bytes() >= kLeastTmaTileBytes && 2 * stage.bytes() >= kLeastTmaTileBytes;
 }
 
 }  // namespace
@@ -51,24 +60,23 @@ RowKernel choose_kernel(const RowJob& job, bool has_tma) {
   if (has_tma && job.packed_bytes() > 0 && suits_store_warp(job)) return RowKernel::kStoreWarp;
   if (job.padding != Padding::kTiles && goes_by_sequence(job)) return RowKernel::kPadded;
   if (job.heads == 1) return RowKernel::kShares;
-  return job.head_bytes < tune("JT_TRANSPOSE", 64) ? RowKernel::kTranspose : RowKernel::kHeads;
+  return job.head_bytes < kLeastCopiedHeadBytes ? RowKernel::kTranspose : RowKernel::kHeads;
 }
 
 bool wants_plan(const RowJob& job) {
-  const bool small = job.batch.items * job.divided_bytes() <= 8 << 20;
-  return job.input.count > (small ? kMaxSequencesInBlock : tune("JT_INLINE_SEQ", 128));
+  const bool small = job.batch.items * job.divided_bytes() <= kSmallJobBytes;
+  return job.input.count > (small ? kMaxSequencesInBlock : kSequencesInLargeJobBlock);
 }
 
 StageShape choose_stage(const RowJob& job) {
-  const int stage_bytes = tune("JT_STAGE", 8192);
   int head_bytes = std::min<int64_t>(job.head_bytes, kTmaRowBytes);
   while (job.head_bytes % head_bytes != 0) head_bytes -= kVectorBytes;
   const int64_t split = job.head_bytes / head_bytes, tile_rows = job.rows * split;
-  const int rows = even_part(tile_rows, std::min(stage_bytes / head_bytes, kTmaSide));
+  const int rows = even_part(tile_rows, std::min(kStageBytes / head_bytes, kTmaSide));
   const int heads =
       rows < tile_rows
           ? 1
-          : even_part(job.heads, std::min(stage_bytes / (rows * head_bytes), kTmaSide));
+          : even_part(job.heads, std::min(kStageBytes / (rows * head_bytes), kTmaSide));
   return {static_cast<int>(std::min<int64_t>(split, INT32_MAX)), head_bytes, rows, heads};
 }
 

@@ -11,9 +11,8 @@ int block_bytes_for(int64_t total_bytes, int most) {
 
 RunTiling tile_runs(int64_t rows, int64_t repeats, int64_t row_bytes, int dst_alignment,
                     int block_bytes) {
-  constexpr int kCacheLine = 128;
   const int64_t cuts = ceil_div(row_bytes, kMaxSegmentBytes);
-  const int bytes = min_of(row_bytes, round_up(ceil_div(row_bytes, cuts), kCacheLine));
+  const int bytes = min_of(row_bytes, round_up(ceil_div(row_bytes, cuts), kCacheLineBytes));
   const int slots = vectors_spanned(bytes, dst_alignment);
   const int64_t runs = rows * ceil_div(row_bytes, bytes);
   const int block_slots =

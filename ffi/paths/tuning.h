@@ -13,6 +13,9 @@ inline int64_t tune(const char* name, int64_t value) {
   return text ? std::atoll(text) : value;
 }
 
+inline constexpr int64_t kMiB = 1 << 20;
+inline constexpr int kSectorBytes = 32, kCacheLineBytes = 128;
+
 inline constexpr int kCopyThreads = 256;
 // A block moves this much with every load in flight at once. Any less, and its start-up shows.
 inline constexpr int kCopyBlockBytes = 16384;

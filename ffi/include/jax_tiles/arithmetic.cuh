@@ -86,7 +86,7 @@ class Divider {
   explicit Divider(int64_t divisor) : value_(static_cast<Int>(divisor)) {
     if (divisor == 0) return;
     while ((uint64_t{1} << shift_) < static_cast<uint64_t>(divisor)) ++shift_;
-    multiplier_ = static_cast<Unsigned>((__uint128_t{1} << (kBits - 1 + shift_)) / divisor + 1);
+    multiplier_ = static_cast<Unsigned>((Wide{1} << (kBits - 1 + shift_)) / Wide(divisor) + 1);
   }
 
   template <class Other>
@@ -103,7 +103,7 @@ class Divider {
       return __umul64hi(doubled, multiplier_) >> shift_;
     }
 #else
-    return static_cast<Unsigned>(__uint128_t{doubled} * multiplier_ >> kBits) >> shift_;
+    return static_cast<Unsigned>(Wide{doubled} * multiplier_ >> kBits) >> shift_;
 #endif
   }
 
@@ -114,6 +114,7 @@ class Divider {
 
  private:
   using Unsigned = std::make_unsigned_t<Int>;
+  using Wide = std::conditional_t<sizeof(Int) == 4, uint64_t, __uint128_t>;
   static constexpr int kBits = 8 * sizeof(Int);
 
   Int value_ = 0;

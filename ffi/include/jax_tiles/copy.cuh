@@ -30,11 +30,15 @@ __device__ __forceinline__ Slot slot_of(const std::byte* dst, const Run& run, in
 // Moves the slots `slot_at(0)` to `slot_at(slots - 1)`. Consecutive threads take consecutive slots,
 // so accesses coalesce whatever the element type. The buffers may be global or shared, and must not
 // overlap. Does not synchronize.
-template <int Grain, int Loads = kLoadsInFlight, bool Streaming = false, class SlotAt>
+template <int Grain, int Loads = kLoadsInFlight, class SlotAt>
 __device__ __forceinline__ void copy_slots(Threads threads, std::byte* dst, Source src, Fill fill,
                                            int slots, SlotAt slot_at) {
   JAX_TILES_ROLLED
   for (int first = threads.rank; first < slots; first += Loads * threads.count) {
+    // Beyond a few loads, skipping the idle ones is worth a branch.
+    const auto past_end = [&](int i) {
+      return Loads > kLoadsInFlight && i > 0 && first - threads.rank + i * threads.count >= slots;
+    };
     VectorLoad<Grain> load[Loads];
     std::byte* target[Loads];
     int write[Loads];  // both ends, in one register
@@ -42,6 +46,7 @@ __device__ __forceinline__ void copy_slots(Threads threads, std::byte* dst, Sour
     for (int i = 0; i < Loads; ++i) {
       const int index = first + i * threads.count;
 
+      if (past_end(i)) break;
       auto [run, position] = slot_at(min_of(index, slots - 1));
       if (index >= slots) position = run.size;
       target[i] = dst + run.dst + position;
@@ -51,7 +56,8 @@ __device__ __forceinline__ void copy_slots(Threads threads, std::byte* dst, Sour
     }
 #pragma unroll
     for (int i = 0; i < Loads; ++i) {
-      store_vector<Grain, Streaming>(target[i], load[i].value(fill),
+      if (past_end(i)) break;
+      store_vector<Grain>(target[i], load[i].value(fill),
                                      {write[i] & 255, write[i] >> 8});
     }
   }

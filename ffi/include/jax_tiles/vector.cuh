@@ -90,16 +90,11 @@ class VectorLoad {
   unsigned mask_and_shift_;
 };
 
-// Writes `bytes` of the aligned vector at `address`, and no others. A streaming store, to global
-// memory only, leaves the L2 cache to data that will be read again.
-template <int Grain, bool Streaming = false>
+// Writes `bytes` of the aligned vector at `address`, and no others.
+template <int Grain>
 __device__ __forceinline__ void store_vector(std::byte* address, uint4 value, Bytes bytes) {
   if (bytes.begin <= 0 && bytes.end >= kVectorBytes) {
-    if constexpr (Streaming) {
-      __stcs(reinterpret_cast<uint4*>(address), value);
-    } else {
-      *reinterpret_cast<uint4*>(address) = value;
-    }
+    *reinterpret_cast<uint4*>(address) = value;
   } else if constexpr (Grain < 16) {
     const uint32_t word[4] = {value.x, value.y, value.z, value.w};
 #pragma unroll

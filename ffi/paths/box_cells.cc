@@ -1,0 +1,132 @@
+#include "paths/box_cells.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "paths/tuning.h"
+
+namespace jax_tiles {
+namespace {
+
+// About as many warps as an H100 runs at once. A fixed number, since it decides the order of sums.
+constexpr int kResidentOwners = 3072;
+// With fewer owners, or more bytes for each, the last of them hold up the end.
+constexpr int kLeastAddOwners = 16384, kMostOwnerBytes = 20000;
+// A mean at which a cell's pieces nearly always fit in one list.
+constexpr double kMostMeanPieces = 24;
+
+// The expected number of pairs of a tile and a cell that it touches.
+double count_pieces(const BoxJob& job, const CellShape& shape) {
+  double pieces = job.tiles();
+  for (int d = 0; d < job.boxes.rank; ++d) {
+    const auto& axis = job.boxes.axis[d];
+    const int64_t grid = d == 0 ? job.unit : 1, step = shape.step(d);
+    const double reach = axis.tile.value() * grid + step - std::gcd(grid, step);
+    pieces *= std::min<double>(reach / step, ceil_div(axis.size[kArray] * grid, step));
+  }
+  return pieces;
+}
+
+// A larger cell spreads the cost of its search. Starting from `vectors`, doubles it while that
+// pays.
+CellPath grow_cells(const BoxJob& job, int vectors, int most_vectors, int64_t least_owners) {
+  CellPath path = choose_cells(job, vectors);
+  while ((vectors *= 2) <= most_vectors && path.shape.owners(job) > least_owners) {
+    const CellPath larger = choose_cells(job, vectors);
+    const int64_t owners = larger.shape.owners(job);
+    const bool fewer = least_owners <= owners && owners < path.shape.owners(job);
+    if (!fewer || count_pieces(job, larger.shape) > kMostMeanPieces * owners) break;
+    path = larger;
+  }
+  return path;
+}
+
+// Enough slices to occupy the GPU, within the bound on scratch memory.
+int choose_slices(const BoxJob& job, const CellPath& path) {
+  constexpr int kMinPiecesPerSlice = 16, kMinSlices = 4;
+  const int64_t owners = path.shape.owners(job);
+  const int64_t scratch = job.batch.items * tiles_bytes(job) / 20 + kMiB / 2;
+  const int64_t slices =
+      std::min({kResidentOwners / owners,
+                static_cast<int64_t>(count_pieces(job, path.shape) / owners / kMinPiecesPerSlice),
+                scratch / (job.batch.items * path.slice_elements * job.number.sum_bytes())});
+  return slices < kMinSlices ? 1 : slices;
+}
+
+}  // namespace
+
+bool is_few(const BoxJob& job) {
+  constexpr int64_t kMostElements = 1 << 18;
+  return job.add && !job.fresh && job.boxes.mode == Mode::kFill &&
+         job.boxes.count.value() <= kFewTiles && job.tiles() <= 4 * kFewTiles &&
+         job.tiles() * job.tile_bytes <= kMostElements * job.number.bytes && fits_unrolled(job, 0);
+}
+
+int64_t CellPath::scratch_bytes(const BoxJob& job) const {
+  if (slices > 1) return slices * job.batch.items * slice_elements * job.number.sum_bytes();
+  // A shorter chain is not worth the launch that looks for piles.
+  constexpr int kLeastGroups = 32;
+  const int64_t groups = job.boxes.count.value() / kPileTiles;
+  if (!job.add || groups < kLeastGroups) return 0;
+  return job.batch.items * groups *
+         (job.tile_bytes / job.number.bytes * job.number.sum_bytes() + 1);
+}
+
+CellPath choose_cells(const BoxJob& job, int vectors) {
+  const int64_t pitch = row_pitch(job, kArray);
+  const bool shifting = pitch % kVectorBytes != 0 && (job.boxes.rank > 1 || job.batch.items > 1);
+  // Costs are in units of one piece's work. A sparse new array must be zeroed first.
+  const double owner_cost = 3, sparse_owner_cost = job.fresh ? 12 : 5;
+
+  CellPath best{};
+  double least_cost = INFINITY;
+  for (int row_axis = job.boxes.rank > 1; row_axis < job.boxes.rank; ++row_axis) {
+    const int64_t height = row_axis == 0 ? 1 : job.boxes.axis[row_axis].size[kArray];
+    for (int bits = std::countr_zero(unsigned(vectors)); bits >= int{shifting}; --bits) {
+      // A row that can start inside a vector needs one more of them.
+      const int width = ((1 << bits) - shifting) * kVectorBytes;
+      const int rows = std::min<int64_t>(vectors >> bits, height);
+      // Memory is slow in short stretches, and far rows share no page.
+      const double penalty =
+          (1 + 48.0 / std::min<int64_t>(width, pitch)) * (row_axis > 1 ? 1.1 : 1);
+      const double pieces = count_pieces(job, {width, rows, row_axis, false});
+      for (const bool sparse : {false, true}) {
+        const CellShape shape{width, rows, row_axis, sparse};
+        const double cost =
+            penalty * (shape.owners(job) * (sparse ? sparse_owner_cost : owner_cost) + pieces);
+        if (cost < least_cost) {
+          least_cost = cost;
+          best = {shape, bits, shifting};
+        }
+      }
+    }
+  }
+  return best;
+}
+
+CellPath choose_warp_cells(const BoxJob& job) {
+  if (!job.add) return grow_cells(job, 128, 4096, 2048);
+  const int64_t moved = job.batch.items * tiles_bytes(job),
+                array = job.batch.items * job.array_bytes[kArray];
+  const int64_t traffic = moved + 2 * std::min(moved, array);
+  const int chunk = 32 * vectors_per_lane(job.number.bytes);
+  CellPath path = grow_cells(job, chunk, 8 * chunk,
+                             std::max<int64_t>(traffic / kMostOwnerBytes, kLeastAddOwners));
+  // The spare vector lets a batch item's partial sums start at any element of one.
+  path.slice_elements =
+      round_up(job.array_bytes[kArray] / job.number.bytes, kVectorBytes) + kVectorBytes;
+  if (!path.shape.sparse) path.slices = choose_slices(job, path);
+  // Under a deep sum, `dst` would leave the cache again before its turn.
+  path.prefetches = !job.fresh && path.slices == 1 && (path.shifting || moved <= 2 * array);
+  return path;
+}
+
+bool zeroes_by_cell(const BoxJob& job, const CellPath& path) {
+  if (job.add) return !path.shape.sparse;
+  return !path.shape.sparse && job.tile_bytes >= kLeastTileToZeroAround &&
+         job.boxes.count.value() <= kMaxPlannedTiles &&
+         4 * tiles_bytes(job) >= job.array_bytes[kArray];
+}
+
+}  // namespace jax_tiles

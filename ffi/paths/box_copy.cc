@@ -1,0 +1,90 @@
+#include "paths/box_copy.h"
+
+#include <algorithm>
+
+#include "paths/tuning.h"
+
+namespace jax_tiles {
+namespace {
+
+// Four neighbours that take turns row by row meet in the cache: up to 15% faster than one at a
+// time.
+constexpr int kGroupBits = 2;
+// Overlap hides a part of an ordered block's bytes, so it takes more: 4% faster on random overlaps.
+constexpr int kOrderedBlockBytes = 32768, kOverlappedBlockBytes = 40960;
+
+Panel find_panel(const BoxJob& job) {
+  const Boxes<kAnyRank>& boxes = job.boxes;
+  Panel panel{1, 1, row_pitch(job, kArray)};
+  if (job.row_bytes >= kCacheLineBytes || !fits_unrolled(job, job.tiles() * job.rows.value()))
+    return panel;
+  for (int d = 0; d + 1 < boxes.rank; ++d) {
+    const auto& axis = boxes.axis[d];
+    const int64_t spanned = panel.rows * job.row_bytes, tile = axis.tile.value();
+    if (axis.size[kArray] != tile || axis.size[kCopySource] != tile || spanned > kMaxSegmentBytes)
+      break;
+    // A run takes whole steps of the next axis, so that its first and last rows vouch for the rest.
+    const auto& next = boxes.axis[d + 1];
+    const int64_t steps =
+        ceil_div(next.tile.value(), ceil_div(next.tile.value(), kMaxSegmentBytes / spanned));
+    panel = {panel.rows * next.tile.value(), static_cast<int>(panel.rows * steps),
+             spanned * next.size[kArray]};
+  }
+  return panel;
+}
+
+// Whether a tile is likely to have another right beside it.
+bool has_neighbours(const BoxJob& job, const Panel& panel) {
+  return 2 * tiles_bytes(job) >= job.array_bytes[kArray] &&
+         2 * panel.rows * job.row_bytes <= panel.pitch;
+}
+
+}  // namespace
+
+CopyPath choose_copy(const BoxJob& job) {
+  const Panel panel = find_panel(job);
+  const int grain = grain_for(alignment(job));
+  // In a load, groups must not cut the tiles within sectors.
+  const bool groups = job.plan.words && panel.rows == 1 && job.rows.value() > 1 &&
+                      job.row_bytes < kWideRowBytes &&
+                      (!job.gather || job.row_bytes % kSectorBytes == 0);
+  const int group_bits = groups ? kGroupBits : 0;
+  const bool wide = job.rows.value() > 1 && job.row_bytes >= kWideRowBytes && job.plan.words;
+  const int block_bytes = !job.ordered ? kCopyBlockBytes
+                          : groups     ? searching_block_bytes(grain)
+                          : wide       ? kOverlappedBlockBytes
+                                       : kOrderedBlockBytes;
+  const int edges = job.gather ? common_alignment(job.row_bytes) : edge_alignment(job);
+  RunTiling tiling =
+      tile_runs(round_up(job.tiles(), 1 << group_bits) * job.rows.value(), 1, job.row_bytes,
+                common_alignment(address_of(job.dst), edges), block_bytes);
+  tiling.runs_per_block = std::max(tiling.runs_per_block >> group_bits, 1) << group_bits;
+
+  // Neighbours in the array's order complete each other's sectors, and a small job stays in the
+  // cache.
+  const bool fetches_edges = !job.gather && job.batch.items * tiles_bytes(job) > 4 * kMiB &&
+                             !(job.plan.words && has_neighbours(job, panel));
+  return {tiling, panel, group_bits, grain, fetches_edges};
+}
+
+// It does where neighbours share sectors or cache lines, or read the same data, and the cache is
+// too small to hide that.
+bool order_pays(const BoxJob& job) {
+  const int64_t moved = tiles_bytes(job), array = job.array_bytes[kArray];
+  if (moved * job.batch.items < 32 * kMiB || array < 16 * kMiB || 2 * moved < array) return false;
+  if (job.tile_bytes < kWideRowBytes) return false;
+  const Panel panel = find_panel(job);
+  const int64_t stretch = panel.rows * job.row_bytes;
+  const bool whole_lines = stretch % kCacheLineBytes == 0;
+  if (!job.gather) return has_neighbours(job, panel) && stretch < 2 * kWideRowBytes && !whole_lines;
+
+  // In bytes' worth of time. A row on its own wastes about one 64-byte access. A plan takes 7 us
+  // and 50 ps a tile, and tiles that end within a sector are slow to write out of order. Offsets
+  // that come sorted gain nothing, hence the margin.
+  const double wasted = moved * (whole_lines ? 1 : 1 + 60.0 / stretch) - std::min(moved, array);
+  const double planning =
+      21e6 + job.boxes.count.value() * (job.tile_bytes % kSectorBytes ? 700.0 : 150.0);
+  return wasted * job.batch.items > 2.4 * planning;
+}
+
+}  // namespace jax_tiles
