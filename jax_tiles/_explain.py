@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -57,18 +58,39 @@ class Entry:
         return "\n".join([self.operation, *map(str, self.transfers)])
 
 
-class Report(tuple[Entry, ...]):
+class Report(Sequence[Entry]):
+    """The entries. One that is dropped unread prints itself.
+
+    So a bare `explain(...)` in a script shows its answer, while `print(explain(...))` and an
+    interactive prompt show it only once.
+    """
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = tuple(entries)
+        self._text = "\n".join(map(str, self._entries)) or "no jax-tiles calls"
+        self._print_when_dropped = weakref.finalize(self, print, self._text)
+
+    def _read(self) -> "Report":
+        self._print_when_dropped.detach()
+        return self
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read()._entries[index]
+
+    def __len__(self) -> int:
+        return len(self._read()._entries)
+
     def __repr__(self) -> str:
-        return "\n".join(map(str, self)) or "no jax-tiles calls"
+        return self._read()._text
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Prints what each jax-tiles call in `fn(*args, **kwargs)` would run, without running it.
+    """Says what each jax-tiles call in `fn(*args, **kwargs)` would run, without running it.
 
     Arrays and `jax.ShapeDtypeStruct`s among the arguments are traced; all else is passed as it is.
 
     Returns:
-      The printed entries, as a tuple.
+      A sequence of entries, which prints readably. If the result is not used, it is printed.
     """
     leaves, structure = jax.tree.flatten((args, kwargs))
     arrays = {
@@ -88,12 +110,10 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     module: Any = traced.lower().compiler_ir()
     num_devices = mlir.ir.IntegerAttr(module.operation.attributes["mhlo.num_partitions"]).value
     platform = _platform(arrays.values())
-    report = Report(
+    return Report(
         Entry(operation, tuple(_transfer(eqn, platform, num_devices) for eqn in eqns))
         for operation, eqns in _calls(traced.jaxpr.jaxpr, "", False)
     )
-    print(report)
-    return report
 
 
 def _platform(arrays: Any) -> str:

@@ -22,7 +22,7 @@ def only_transfer(*arguments, **options):
     return transfer
 
 
-def test_it_prints_one_entry_for_each_call_and_runs_nothing(capsys):
+def test_it_gives_one_entry_for_each_call_and_runs_nothing():
     def program(x, cu_seqlens):
         jax.debug.callback(pytest.fail, 0)
         tiles = jt.ragged_load({"q": x, "k": x}, cu_seqlens, 16, num_tiles=4)
@@ -36,10 +36,21 @@ def test_it_prints_one_entry_for_each_call_and_runs_nothing(capsys):
         ("unpack", 1),
         ("tile_table", 1),
     ]
-    assert capsys.readouterr().out == f"{report}\n"
     line = str(report).splitlines()[1]
     assert line.startswith("  row_gather on float32[64, 128]: implementation ffi, path ")
     assert line.endswith("width 16 bytes, moves 65,536 bytes")
+
+
+@pytest.mark.parametrize(
+    ("use", "times"),
+    [(lambda report: None, 1), (print, 1), (str, 0), (list, 0), (len, 0)],
+    ids=["bare", "print", "str", "list", "len"],
+)
+def test_a_report_prints_itself_only_if_nobody_reads_it(capsys, use, times):
+    arguments = (jt.tile_load, struct(16, 4), ROWS, (4,))
+    text = str(jt.explain(*arguments))
+    use(jt.explain(*arguments))
+    assert capsys.readouterr().out == f"{text}\n" * times
 
 
 def test_a_function_without_calls():
