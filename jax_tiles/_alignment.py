@@ -8,11 +8,12 @@ from typing import Any
 
 import jax
 
-from jax_tiles import _indices, _value_rules
+from jax_tiles import _indices
 from jax_tiles._box_shapes import Shape
 from jax_tiles._data import Leaf, PyTree
 from jax_tiles._dtypes import element_bits
 from jax_tiles._indices import Indices
+from jax_tiles._value_rules import aligned_extents, aligned_offsets, enforce
 
 _ALIGNED_BITS = 128
 
@@ -35,14 +36,18 @@ def check_sizes(leaf: Leaf, tiled: Shape, shape: Shape) -> None:
 
 
 def enforce_promise(
+    result: PyTree,
     arrays: PyTree,
     batch_rank: int,
     axes: Shape | None,
     extents: Indices | None,
     shape: Shape | None = None,
     **offsets: Indices,
-) -> None:
-    """`arrays` are tiles with `batch_rank` leading axes, or whole arrays if `shape` is given."""
+) -> PyTree:
+    """Returns `result`, as `enforce` does.
+
+    `arrays` are tiles with `batch_rank` leading axes, or whole arrays if `shape` is given.
+    """
     k = next(iter(offsets.values())).shape[-1]
     promises = {}
     for leaf in jax.tree.leaves(arrays):
@@ -58,8 +63,7 @@ def enforce_promise(
         extents = _indices.fetch(extents)
     for (column, step), size in promises.items():
         for name, values in offsets.items():
-            _value_rules.enforce(_value_rules.aligned_offsets, name, values, column, step)
+            result = enforce(result, aligned_offsets, name, values, column, step)
         if extents is not None:
-            _value_rules.enforce(
-                _value_rules.aligned_extents, "extents", extents, column, step, size
-            )
+            result = enforce(result, aligned_extents, "extents", extents, column, step, size)
+    return result

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_tiles import _alignment, _box_shapes, _data, _fill, _indices, _options
+from jax_tiles._alignment import enforce_promise
 from jax_tiles._box_primitives import box_gather, box_scatter
 from jax_tiles._box_shapes import Shape
 from jax_tiles._data import Leaf, PyTree
@@ -62,7 +63,7 @@ def tile_load(
         implementation=_options.implementation(implementation),
     )
     if aligned:
-        _alignment.enforce_promise(tiles, starts.ndim - 1, axes, extents, offsets=starts)
+        return enforce_promise(tiles, tiles, starts.ndim - 1, axes, extents, offsets=starts)
     return tiles
 
 
@@ -161,9 +162,8 @@ def tile_copy(
         implementation=_options.implementation(implementation),
     )
     if aligned:
-        _alignment.enforce_promise(
-            result, 0, axes, extents, shape, dst_offsets=dst_offsets, src_offsets=src_offsets
-        )
+        offsets = {"dst_offsets": dst_offsets, "src_offsets": src_offsets}
+        return enforce_promise(result, result, 0, axes, extents, shape, **offsets)
     return result
 
 
@@ -199,7 +199,7 @@ def _write(
         implementation=_options.implementation(implementation),
     )
     if aligned:
-        _alignment.enforce_promise(tiles, starts.ndim - 1, axes, extents, offsets=starts)
+        return enforce_promise(result, tiles, starts.ndim - 1, axes, extents, offsets=starts)
     return result
 
 

@@ -62,7 +62,7 @@ def ragged_load(
     layout = _tile_layout(head_major)
     tiles = _gather(x, sequences, layout, num_tiles, tile_rows, fill_value, implementation)
     for leaf in _first_leaf(x):
-        sequences.enforce(leaf.shape[0], tile_rows, num_tiles)
+        tiles = sequences.enforce(tiles, leaf.shape[0], tile_rows, num_tiles)
     return tiles
 
 
@@ -92,7 +92,7 @@ def ragged_store(
     )
     for packed, tiled in zip(_first_leaf(result), _first_leaf(tiles), strict=True):
         rows = _tile_rows(tiled.shape, _leaf_layout(layout, packed.shape))
-        sequences.enforce(packed.shape[0], rows, tiled.shape[0])
+        result = sequences.enforce(result, packed.shape[0], rows, tiled.shape[0])
     return result
 
 
@@ -110,8 +110,7 @@ def tile_table(
     total_rows = _options.size("total_rows", total_rows)
     num_tiles = _optional_count(num_tiles)
     table = _tile_table(sequences.for_jit(), total_rows=total_rows, count=num_tiles, rows=tile_rows)
-    sequences.enforce(total_rows, tile_rows, num_tiles)
-    return table
+    return sequences.enforce(table, total_rows, tile_rows, num_tiles)
 
 
 def unpack(
@@ -136,7 +135,9 @@ def unpack(
     truncate = _options.flag("truncate", truncate)
     padded = _gather(x, sequences, layout, None, max_length, fill_value, implementation)
     for leaf in _first_leaf(x):
-        sequences.enforce(leaf.shape[0], max_length=None if truncate else max_length)
+        padded = sequences.enforce(
+            padded, leaf.shape[0], max_length=None if truncate else max_length
+        )
     return padded
 
 
@@ -165,7 +166,9 @@ def pack(
         implementation=_options.implementation(implementation),
     )
     for leaf in _first_leaf(padded):
-        sequences.enforce(total_rows, max_length=None if truncate else leaf.shape[1])
+        packed = sequences.enforce(
+            packed, total_rows, max_length=None if truncate else leaf.shape[1]
+        )
     return packed
 
 
@@ -208,20 +211,22 @@ class _Sequences(NamedTuple):
 
     def enforce(
         self,
+        result: PyTree,
         total_rows: int,
         tile_rows: int = 1,
         num_tiles: int | None = None,
         max_length: int | None = None,
-    ) -> None:
+    ) -> PyTree:
         cu, lengths = map(_indices.fetch, self)
         given = {} if lengths is None else {"lengths": lengths}
-        enforce(ordered_offsets, "cu_seqlens", cu, total_rows)
+        result = enforce(result, ordered_offsets, "cu_seqlens", cu, total_rows)
         if given:
-            enforce(lengths_fit, "lengths", lengths, cu_seqlens=cu)
+            result = enforce(result, lengths_fit, "lengths", lengths, cu_seqlens=cu)
         if num_tiles is not None:
-            enforce(tiles_fit, "cu_seqlens", cu, tile_rows, num_tiles, **given)
+            result = enforce(result, tiles_fit, "cu_seqlens", cu, tile_rows, num_tiles, **given)
         if max_length is not None:
-            enforce(sequences_fit, "cu_seqlens", cu, max_length, **given)
+            result = enforce(result, sequences_fit, "cu_seqlens", cu, max_length, **given)
+        return result
 
 
 def _first_leaf(data: PyTree) -> list[Any]:

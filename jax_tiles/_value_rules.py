@@ -12,42 +12,49 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_tiles import _indices, _sharding
+from jax_tiles import _indices, _sharding, _witness
 from jax_tiles._indices import Indices
 
 Breaches = Iterator[tuple[Any, str]]
 
 
 def enforce(
-    rule: Callable[..., Breaches], name: str, values: Indices, *static: Any, **others: Indices
-) -> None:
+    result: Any,
+    rule: Callable[..., Breaches],
+    name: str,
+    values: Indices,
+    *static: Any,
+    **others: Indices,
+) -> Any:
     """Applies `rule(xp, values, *static, **others)`, whose messages describe `name`.
 
     The indices have been through `_indices.fetch`, so those that can be read are NumPy arrays.
+    Returns the operation's `result`, which then carries any check of traced values.
     """
     if not all([isinstance(array, np.ndarray) for array in (values, *others.values())]):
         others = {key: _indices.for_jit(value) for key, value in others.items()}
-        _report(rule, static, _indices.for_jit(values), others)
-    elif not any(map(jax.export.is_symbolic_dim, static)):
+        return _witness.tie(result, _report(rule, static, _indices.for_jit(values), others))
+    if not any(map(jax.export.is_symbolic_dim, static)):
         for breach, message in rule(np, values, *static, **others):
             if np.count_nonzero(breach):
                 index = tuple(np.argwhere(breach)[0].tolist())
                 place = f"{name}{list(index)}" if index else name
                 shown = values[index] if index else np.array2string(values, threshold=16)
                 raise ValueError(f"{place} is {shown}, but {message}.")
+    return result
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _report(rule: Callable[..., Breaches], static: Any, values: Any, others: Any) -> None:
-    """An unused slice that is out of range on a breach.
+def _report(rule: Callable[..., Breaches], static: Any, values: Any, others: Any) -> jax.Array:
+    """A slice that is out of range on a breach.
 
     `checkify.index_checks` reports it, and otherwise it is dead code. `checkify.debug_check` would
     add an effect, which takes the caller's whole function off jit's fast dispatch path.
     """
     values, others = jax.tree.map(_sharding.replicate, (values, others))
-    for breach, _ in rule(jnp, values, *static, **others):
-        start = jnp.any(breach).astype(np.int32)
-        lax.dynamic_slice(start[None], [start], [1], allow_negative_indices=False)
+    breaches = [jnp.any(breach) for breach, _ in rule(jnp, values, *static, **others)]
+    start = functools.reduce(jnp.logical_or, breaches).astype(np.int32)
+    return lax.dynamic_slice(start[None], [start], [1], allow_negative_indices=False)
 
 
 def aligned_offsets(xp: Any, offsets: Indices, column: int, step: int) -> Breaches:

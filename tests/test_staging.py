@@ -102,14 +102,30 @@ def test_weak_types_survive_as_in_indexing():
     assert not jax.eval_shape(lambda x: jt.tile_store(x, strong, [0]), weak).weak_type
 
 
-@pytest.mark.parametrize(("last", "breach"), [(4, False), (5, True)])
-def test_checkify_sees_a_breach_through_vmap_and_grad(last, breach):
-    def loss(x, cu_seqlens):
-        return jax.vmap(lambda cu: jt.unpack(x, cu, 4))(cu_seqlens).sum()
+OVER_A_BATCH = {
+    "vmap": jax.vmap,
+    "jit": lambda function: jax.vmap(jax.jit(function)),
+    "remat": lambda function: jax.vmap(jax.checkpoint(function)),
+    "scan": lambda function: lambda indices: jax.lax.map(function, indices),
+}
 
-    checked = jax.jit(checkify.checkify(jax.value_and_grad(loss), checkify.index_checks))
-    error, _ = checked(jnp.ones(4), jnp.array([[0, 1, 2], [0, 2, last]]))
-    assert (error.get() is not None) == breach
+
+@pytest.mark.parametrize("over_batch", OVER_A_BATCH.values(), ids=OVER_A_BATCH)
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x, indices: jt.unpack(x, indices, 4),
+        lambda x, indices: jt.tile_store(x, x[None], indices[1:, None], aligned=True),
+    ],
+    ids=["rows", "aligned"],
+)
+def test_checkify_sees_a_breach_through_the_gradient_of(over_batch, operation):
+    def loss(x, indices):
+        return over_batch(lambda own: operation(x, own))(indices).sum()
+
+    checked = jax.jit(checkify.checkify(jax.grad(loss), checkify.index_checks))
+    errors = [checked(jnp.ones(4), jnp.array([[0, 0], [0, last]]))[0].get() for last in (4, 5)]
+    assert [error is not None for error in errors] == [False, True]
 
 
 def round_trips(ops, image, offsets, x, cu_seqlens):
