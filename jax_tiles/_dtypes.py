@@ -5,9 +5,21 @@ from typing import Any
 import jax
 import numpy as np
 
+# Those that the handlers accept. A later JAX may have more.
+KERNEL_DTYPES = frozenset(
+    {"bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+    | {f"float8_e4m3{variant}" for variant in ("", "fn", "fnuz", "b11fnuz")}
+    | {f"float8_{name}" for name in ("e3m4", "e5m2", "e5m2fnuz", "e5m3fnu", "e8m0fnu")}
+)
+
 
 def is_key(dtype: Any) -> bool:
     return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
+def is_narrow_float(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, np.floating) and dtype.itemsize < 4
 
 
 def element_bits(dtype: Any) -> int:

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jax_tiles import _fill, _kernels, _lowering, _options, _sharding
+from jax_tiles._dtypes import is_narrow_float
 from jax_tiles._sharding import Signature, is_array
 
 Dims = Sequence[int | None]
@@ -113,7 +114,9 @@ class TilePrimitive(Primitive):
 
     def _transpose(self, ct: Any, *arrays: Any, slots: Slots, **params: Any) -> list[Any]:
         given = slots.fill(arrays)
-        operands = [a.aval if ad.is_undefined_primal(a) else a for a in given]
+        dtype = getattr(ct, "aval", ct).dtype
+        # Under `linear_transpose`, integer data has an integer cotangent but a float0 aval.
+        operands = [a.aval.update(dtype=dtype) if ad.is_undefined_primal(a) else a for a in given]
 
         def transposed(position: int) -> Any:
             aval = operands[position].to_ct_aval()
@@ -212,5 +215,5 @@ def _sum_to(array: jax.Array, shape: Sequence[int]) -> jax.Array:
     axes = tuple(i for i, size in enumerate(shape) if size != array.shape[i])
     if not axes:
         return array
-    wide = jnp.float32 if array.dtype.itemsize < 4 else array.dtype
+    wide = jnp.float32 if is_narrow_float(array.dtype) else array.dtype
     return array.astype(wide).sum(axes, keepdims=True).astype(array.dtype)

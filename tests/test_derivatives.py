@@ -117,3 +117,11 @@ def test_only_overlapping_stores_order_their_gradient(disjoint, ordered):
 
     jaxpr = jax.make_jaxpr(jax.grad(loss, 1))(*CALLS["store"].data())
     assert f"winners={ordered}" in str(jaxpr)
+
+
+@each_call()
+def test_integer_data_can_be_transposed(ops, call):
+    data = call.data(dtype=np.int16)
+    result = call.expected(*data)
+    transposed = jax.linear_transpose(call.of_data(ops), *data)(result)
+    assert_equal(transposed, call.pulled_back(result))

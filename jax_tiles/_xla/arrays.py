@@ -8,11 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_tiles._dtypes import element_bits
-
-
-def is_narrow_float(dtype: Any) -> bool:
-    return jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+from jax_tiles._dtypes import element_bits, is_narrow_float
 
 
 def _carrier(dtype: Any) -> np.dtype:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_tiles._dtypes import is_narrow_float
 from jax_tiles._kernels import Combine, Mode
-from jax_tiles._xla.arrays import fill_bits, from_bits, is_narrow_float, over_batch, to_bits
+from jax_tiles._xla.arrays import fill_bits, from_bits, over_batch, to_bits
 from jax_tiles._xla.cells import Cells
 
 Shape = tuple[int, ...]
