@@ -92,8 +92,18 @@ def leaves(name: str, data: PyTree) -> list[Leaf]:
     found = []
     for path, node in jax.tree.leaves_with_path(data, is_leaf=_is_new):
         value = node.struct if _is_new(node) else node
+        leaf_name = name + jax.tree_util.keystr(path)
+        if isinstance(value, jax.Ref):
+            raise TypeError(
+                f"{leaf_name} is a Ref; pass the array that it holds, {leaf_name}[...]."
+            )
+        if value.dtype == jax.dtypes.float0:
+            raise TypeError(
+                f"{leaf_name} has dtype float0, as an integer's gradient does, and so holds no "
+                "values; leave it out, or replace it with None."
+            )
         dtype = jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True)
-        found.append(Leaf(name + jax.tree_util.keystr(path), tuple(value.shape), dtype, value))
+        found.append(Leaf(leaf_name, tuple(value.shape), dtype, value))
     return found
 
 

@@ -36,7 +36,8 @@ class Fill(NamedTuple):
 
 
 def freeze(fill_value: Any) -> Fill:
-    scalars, structure = jax.tree.flatten(fill_value, is_leaf=lambda node: node is None)
+    # None is no number. Deeper down, it matches a None in the data.
+    scalars, structure = jax.tree.flatten(fill_value, is_leaf=lambda _: fill_value is None)
     return Fill(structure, tuple([_freeze_scalar(scalar) for scalar in scalars]))
 
 

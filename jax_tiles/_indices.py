@@ -5,6 +5,7 @@ instead reduced by `periods`, the array's sizes on the tiled axes.
 """
 
 import operator
+import reprlib
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ def parse(name: str, value: Any, periods: Any = None) -> Indices:
     except jax.errors.TracerArrayConversionError:
         return _stack(name, value, periods)
     except ValueError:
-        raise ValueError(f"{name} is {value!r}; give its rows equal lengths.") from None
+        raise ValueError(f"{name} is {reprlib.repr(value)}; give its rows equal lengths.") from None
     return array if array.dtype.kind in "iu" else _python_ints(name, value)
 
 
@@ -46,7 +47,7 @@ def _python_ints(name: str, value: Any) -> np.ndarray:
             return np.array([operator.index(i) for i in items.flat], object).reshape(items.shape)
     except TypeError:
         pass
-    raise TypeError(f"{name} is {value!r}; it counts elements, so pass integers.")
+    raise TypeError(f"{name} is {reprlib.repr(value)}; it counts elements, so pass integers.")
 
 
 def _stack(name: str, items: Any, periods: Any) -> jax.Array:

@@ -191,6 +191,14 @@ def test_a_concrete_jax_scalar_is_a_fill_value(ops):
     assert_same_bits(fills(ops, counting(1), jnp.float32(2.5)), (np.float32([2.5]),) * 4)
 
 
+def test_fill_value_may_have_none_where_the_data_has(ops):
+    x = {"kept": jnp.ones(1), "absent": None}
+    tiles = ops.tile_load(x, [0], (2,), fill_value=jax.tree.map(lambda _: 7, x))
+    assert (tiles["kept"].tolist(), tiles["absent"]) == ([1, 7], None)
+    with pytest.raises(ValueError, match="fill_value has structure"):
+        ops.tile_load(x, [0], (2,), fill_value={"kept": None, "absent": 7})
+
+
 def test_fill_value_may_be_a_pytree_prefix(ops):
     x = {"ids": np.int32([1]), "features": (np.float32([1]), np.float16([1]))}
     expected = {"ids": np.int32([-100]), "features": (np.float32([0.5]), np.float16([0.5]))}

@@ -295,3 +295,19 @@ def test_allowed_values_are_neither_refused_nor_reported(ops, operation, indices
     report, result = call_checkified(ops, operation, indices, options)
     assert report is None
     assert_same_bits(result, expected)
+
+
+def test_a_long_list_is_shortened_in_its_error():
+    with pytest.raises(TypeError, match="offsets is") as error:
+        jt.tile_load(X, [[0.5]] * 10_000, (4,))
+    assert len(str(error.value)) < 200
+
+
+def test_data_that_is_no_array_of_values_is_refused():
+    def load(x):
+        return jt.tile_load({"leaf": x}, [0], (1,))
+
+    with pytest.raises(TypeError, match=r"a Ref.*\[\.\.\.\]"):
+        jax.jit(load)(jax.new_ref(X))
+    with pytest.raises(TypeError, match=r"x\['leaf'\] has dtype float0"):
+        load(np.zeros(4, jax.dtypes.float0))
