@@ -2,14 +2,14 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax.interpreters import mlir
 
-from jax_tiles import _kernels, _sharding, _xla
-from jax_tiles._dtypes import element_bits
+from jax_tiles import _kernels, _overlap, _sharding, _xla
+from jax_tiles._dtypes import KERNEL_DTYPES, element_bits
 from jax_tiles._options import Implementation
 
 KERNEL_PLATFORMS = ("cpu", "cuda")
@@ -22,6 +22,8 @@ def obstacle(platform: str | None, operands: Sequence[Any], num_devices: int) ->
     dtype = operands[0].dtype
     if element_bits(dtype) < 8:
         return f"XLA packs several {dtype} elements into a byte, and the kernels move whole bytes"
+    if dtype.name not in KERNEL_DTYPES:
+        return f"{dtype} is newer than the kernels, which do not know it"
     mesh = _sharding.mesh_of(operands)
     if num_devices > 1 and (mesh.empty or any(mesh.shape[name] > 1 for name in mesh.auto_axes)):
         return (
@@ -55,8 +57,11 @@ def _lower(
     **params: Any,
 ) -> Any:
     avals = slots.fill(ctx.avals_in)
+    form: Callable[..., Any]
     if _use_kernels(implementation, platform, avals, _num_devices(ctx)):
         form = functools.partial(getattr(_kernels, primitive.name), platform=platform)
+        if platform == "cuda":
+            form = _overlap.kept_apart(form, has_dst=primitive.num_data == 2)
     else:
         form = getattr(_xla, primitive.name)
 

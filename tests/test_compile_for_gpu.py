@@ -13,6 +13,7 @@ from hlo import collectives, kernel_calls, scratch_bytes, work
 from jax.experimental import topologies
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from overlaps import NEED_A_COPY, ROWS, SHAPE, update_of_rows_from
 
 import jax_tiles as jt
 from jax_tiles import _kernels
@@ -94,6 +95,22 @@ def test_stores_in_a_loop_alias_their_carry(compile_for_one, implementation, dty
     compiled = compile_for_one(lambda x, at: jax.lax.scan(step, x, at)[0], x, indices, donate=0)
     assert compiled.memory_analysis().alias_size_in_bytes == x.size * x.dtype.itemsize
     assert scratch_bytes(compiled) < 2**20
+
+
+def scratch_rows(compile_for_one, update):
+    arguments = struct(SHAPE, jnp.uint8), struct((1,), jnp.int32)
+    compiled = compile_for_one(lambda x, at: update(jt, x, at), *arguments, donate=0)
+    return scratch_bytes(compiled) // SHAPE[1]
+
+
+@pytest.mark.parametrize("update", NEED_A_COPY.values(), ids=NEED_A_COPY)
+def test_no_kernel_reads_the_memory_that_it_writes(compile_for_one, update):
+    assert scratch_rows(compile_for_one, update) >= ROWS
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="older XLA copies every slice")
+def test_a_slice_is_updated_within_its_parent(compile_for_one):
+    assert scratch_rows(compile_for_one, update_of_rows_from(0)) < ROWS // 8
 
 
 def test_a_pytree_of_rows_and_its_gradient_plan_once(compile_for_one):

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 import reference
 from differential import assert_matches_reference, package
+from hlo import kernel_calls
 from inputs import FLOAT8, SUB_BYTE, WHOLE_BYTE, new_like, noise
 from reference import assert_same_bits
+
+from jax_tiles import _lowering
 
 OFFSETS = np.int32([[-2, 3], [5, 5], [6, 7], [14, 13], [0, -4]])
 CU_SEQLENS = np.int32([1, 7, 7, 15])
@@ -43,6 +46,16 @@ def test_copies_keep_random_bits(implementation, dtype):
 @pytest.mark.parametrize("dtype", SUB_BYTE)
 def test_sub_byte_dtypes_fall_back_to_xla(dtype):
     check_every_copy(None, dtype)
+
+
+def test_a_dtype_newer_than_the_kernels_falls_back_to_xla(monkeypatch):
+    monkeypatch.setattr(_lowering, "KERNEL_DTYPES", _lowering.KERNEL_DTYPES - {"float16"})
+    x = np.ones((7, 13), np.float16)  # No other test has compiled this shape.
+    compiled = jax.jit(lambda x: package(None).tile_load(x, [1], (2,))).lower(x).compile()
+    assert not kernel_calls(compiled)
+    assert_same_bits(compiled(x), x[1:3])
+    with pytest.raises(ValueError, match="float16 is newer than the kernels"):
+        package("ffi").tile_load(x, [1], (2,))
 
 
 @pytest.mark.parametrize("dtype", [*FLOAT8, jnp.float16, jnp.bfloat16])

@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reference
 from hlo import scratch_bytes
+from inputs import noise
 from jax import lax
+from overlaps import OVERLAPPING_UPDATES, SHAPE
+from reference import assert_same_bits
 
 import jax_tiles as jt
-
-SHAPE = (4096, 256)
 
 
 def _boxes(i):
@@ -90,3 +92,10 @@ def test_a_dst_that_is_still_needed_is_left_alone(ops):
     old, new = jax.jit(lambda x: (x, ops.tile_store(x, jnp.ones(2), [1])))(x)
     assert x.tolist() == old.tolist() == [0, 0, 0, 0]
     assert eager.tolist() == new.tolist() == [0, 1, 1, 0]
+
+
+@pytest.mark.parametrize("update", OVERLAPPING_UPDATES.values(), ids=OVERLAPPING_UPDATES)
+def test_a_call_may_read_the_buffer_that_it_writes(ops, update):
+    x, at = noise(np.random.default_rng(0), SHAPE, np.uint32), np.int32([100])
+    result = jax.jit(lambda x, at: update(ops, x, at), donate_argnums=0)(jnp.array(x), at)
+    assert_same_bits(result, update(reference, x, at))
