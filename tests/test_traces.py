@@ -37,6 +37,7 @@ OPERATIONS = {
 STAGES = {
     "box_plan_slices": "box_plan",
     "box_plan_groups": "box_plan",
+    "box_add_piles": "box_add",
     "box_add_slices": "box_add",
     "box_zero_uncovered": "box_copy_ordered",
     "row_plan_largest": "row_plan",
