@@ -40,7 +40,9 @@ def for_jit(name: str, data: PyTree, *, may_be_new: bool = False) -> PyTree:
             "convert a list of numbers with jnp.asarray."
         )
 
-    return data if isinstance(data, jax.Array) else jax.tree.map(check, data)
+    if isinstance(data, jax.Array):
+        return data
+    return check(data) if isinstance(data, jax.ShapeDtypeStruct) else jax.tree.map(check, data)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ instead reduced by `periods`, the array's sizes on the tiled axes.
 
 import operator
 import reprlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ _MIN, _MAX = -(2**31), 2**31 - 1
 
 
 def parse(name: str, value: Any, periods: Any = None) -> Indices:
-    if isinstance(value, jax.Array | np.ndarray | np.generic):
+    if isinstance(value, (jax.Array, np.ndarray, np.generic)):
         if value.dtype == np.int32 or jnp.issubdtype(value.dtype, jnp.integer):
             return value
         if value.dtype != object:
@@ -65,7 +65,8 @@ def _stack(name: str, items: Any, periods: Any) -> jax.Array:
 
 def for_jit(indices: Indices | None, periods: Any = None) -> Indices | None:
     """Narrows host values, which `jit` would wrap. Device values wait for the compiled body."""
-    return indices if isinstance(indices, jax.Array) else to_int32(indices, periods)
+    as_it_is = indices is None or isinstance(indices, jax.Array)
+    return indices if as_it_is else to_int32(indices, periods)
 
 
 def to_int32(indices: Indices | None, periods: Any = None) -> Any:
@@ -91,5 +92,22 @@ def fetch(indices: Indices | None) -> Indices | None:
     if not isinstance(indices, jax.Array) or isinstance(indices, jax.core.Tracer):
         return indices
     if indices.is_fully_addressable or indices.is_fully_replicated:
-        return jax.device_get(indices)
+        return np.asarray(indices)
     return indices
+
+
+class Frozen(NamedTuple):
+    """A short array of concrete indices, as a key for a cache."""
+
+    dtype: np.dtype
+    data: bytes
+
+    def thaw(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype)
+
+
+def freeze(indices: Indices) -> Frozen | None:
+    """None for indices that are traced, or too many to be worth keeping."""
+    if type(indices) is np.ndarray and indices.size <= 4096 and not indices.dtype.hasobject:
+        return Frozen(indices.dtype, indices.tobytes())
+    return None

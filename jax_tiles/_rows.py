@@ -1,5 +1,6 @@
 """Packed sequences: to and from tiles, and to and from a padded batch."""
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -217,16 +218,32 @@ class _Sequences(NamedTuple):
         num_tiles: int | None = None,
         max_length: int | None = None,
     ) -> PyTree:
-        cu, lengths = map(_indices.fetch, self)
-        given = {} if lengths is None else {"lengths": lengths}
-        result = enforce(result, ordered_offsets, "cu_seqlens", cu, total_rows)
-        if given:
-            result = enforce(result, lengths_fit, "lengths", lengths, cu_seqlens=cu)
-        if num_tiles is not None:
-            result = enforce(result, tiles_fit, "cu_seqlens", cu, tile_rows, num_tiles, **given)
-        if max_length is not None:
-            result = enforce(result, sequences_fit, "cu_seqlens", cu, max_length, **given)
+        sizes = (total_rows, tile_rows, num_tiles, max_length)
+        given = [_indices.fetch(values) for values in self if values is not None]
+        frozen = [_indices.freeze(values) for values in given]
+        if None in frozen:
+            return _enforce(result, sizes, *given)
+        _enforce_once(sizes, *frozen)
         return result
+
+
+def _enforce(result: PyTree, sizes: Any, cu: Indices, lengths: Indices | None = None) -> PyTree:
+    total_rows, tile_rows, num_tiles, max_length = sizes
+    given = {} if lengths is None else {"lengths": lengths}
+    result = enforce(result, ordered_offsets, "cu_seqlens", cu, total_rows)
+    if given:
+        result = enforce(result, lengths_fit, "lengths", lengths, cu_seqlens=cu)
+    if num_tiles is not None:
+        result = enforce(result, tiles_fit, "cu_seqlens", cu, tile_rows, num_tiles, **given)
+    if max_length is not None:
+        result = enforce(result, sequences_fit, "cu_seqlens", cu, max_length, **given)
+    return result
+
+
+@functools.lru_cache(maxsize=32)
+def _enforce_once(sizes: Any, *frozen: _indices.Frozen) -> None:
+    """Each layer of a model passes the same values, and checking them costs more than a launch."""
+    _enforce(None, sizes, *(values.thaw() for values in frozen))
 
 
 def _first_leaf(data: PyTree) -> list[Any]:

@@ -11,7 +11,7 @@ import jax_tiles
 
 def run_script(script, *arguments, **environment):
     """The script's output. It can import the package under test and the tests' modules."""
-    folders = [Path(jax_tiles.__file__).parents[1], Path(__file__).parent]
+    folders = [Path(jax_tiles.__file__).parents[1], Path(__file__).parent, *sys.path]
     run = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders)), **environment},

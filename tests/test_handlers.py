@@ -83,7 +83,7 @@ BOX_PLAN = Direct(
     "box_plan",
     [new_like(ints(PLAN_WORDS))],
     {"offsets": OFFSETS, "array": ints(0, 8, 9)},
-    {**PLACING, "stable": True},
+    {**PLACING, "use": "sums"},
 )
 ROW_GATHER = Direct(
     "row_gather",
