@@ -280,7 +280,8 @@ constexpr int kReduceWarps = 8;
 
 // Any more blocks, and the sums would spill from the registers.
 template <int Rank, class Format>
-__global__ void __launch_bounds__(kCellThreads, sizeof(typename Format::Stored) < 4 ? 5 : 6)
+__global__ void __launch_bounds__(kCellThreads,
+                                  sizeof(typename Format::Stored) < 4 || Rank > 2 ? 5 : 6)
     box_add(const __grid_constant__ CellLaunch<Rank> launch, Format format,
             const __grid_constant__ Partials<Format> partials,
             const __grid_constant__ BoxJobOf<Rank> job) {

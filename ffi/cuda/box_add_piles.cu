@@ -25,8 +25,18 @@ __global__ void __launch_bounds__(kPileTiles)
   const auto [result_item, group] = launch.groups.split(number);
   const auto item = job.batch.item(static_cast<IntFor<Rank>>(result_item));
   const TileList<Rank> list = job.list(item);
+  // Nearly every group is ruled out by its two ends.
+  const Tile front = list.at(group * kPileTiles), back = list.at((group + 1) * kPileTiles - 1);
+  bool same_ends = true;
+  JAX_TILES_ROLLED
+  for (int c = 0; c < boxes.columns; ++c) same_ends &= front.offsets[c] == back.offsets[c];
+  if (!same_ends) {
+    if (part == 0 && threadIdx.x == 0) launch.is_pile[number] = false;
+    return;
+  }
+
   const Tile tile = list.at(group * kPileTiles + threadIdx.x);
-  const Box<Rank> own = list.box(tile), first = list.box(list.at(group * kPileTiles));
+  const Box<Rank> own = list.box(tile), first = list.box(front);
   // Under edge, an overhang is summed from the tiles themselves.
   const Box<Rank> wanted = boxes.mode == Mode::kEdge ? boxes.clipped(first) : first;
   bool same = !boxes.empty(boxes.clipped(first));

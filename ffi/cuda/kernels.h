@@ -32,6 +32,7 @@ void list_tiles(Stream stream, const RowJob& job, int32_t* sequence, int32_t* st
 void copy_rows(Stream stream, const RowJob& job);
 
 void zero(Stream stream, void* dst, int64_t bytes);
-void duplicate(Stream stream, void* dst, const void* src, int64_t bytes);
+// The buffers may overlap.
+void duplicate(Stream stream, std::byte* dst, const std::byte* src, int64_t bytes);
 
 }  // namespace jax_tiles::gpu

@@ -15,7 +15,7 @@ Plan<kAnyRank> lay_out_plan(const Boxes<kAnyRank>& boxes) {
   const int64_t spread = static_cast<int64_t>(std::min(1.618 * count, kMostBuckets - 1001)) | 1;
 
   Plan<kAnyRank> plan;
-  plan.hashed = bins > std::min(2.0 * count, kMostBuckets);
+  plan.hashed = bins > std::min(3.0 * count, kMostBuckets);
   const int64_t shared = plan.hashed ? spread : static_cast<int64_t>(bins);
   // Padding is spread over all buckets, which balances the planner. Where that could crowd them, it
   // gets a few of its own, where no search meets it.
