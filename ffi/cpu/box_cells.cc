@@ -1,11 +1,16 @@
 #include "cpu/box_cells.h"
 
-#include <algorithm>
+#include <cstring>
 
 #include "cpu/box_plan.h"
+#include "cpu/sums.h"
+#include "paths/boxes.h"
 
 namespace jax_tiles::cpu {
 namespace {
+
+// A cell and its sums fit in the first-level cache.
+constexpr int kCellVectors = 1024;
 
 using AnyCell = Cell<kAnyRank>;
 using AnyCells = Cells<kAnyRank>;
@@ -45,99 +50,62 @@ bool list_contributions(const BoxJob& job, const AnyCells& cells, AnyCell& cell,
   return true;
 }
 
-std::byte* row_of(const BoxJob& job, const AnyCells& cells, const AnyCell& cell, int row) {
-  return job.dst + cell.dst_at + row * cells.row_stride;
-}
-
-// Calls `visit(row, bytes, covered)` for stretches that together make up `rows` of the cell.
-template <class Visit>
-void for_each_stretch(const AnyCell& cell, Interval rows, const Contributions& found, Visit visit) {
-  std::vector<Piece> pieces;
-  for (const Contribution& contribution : found) pieces.push_back(contribution.piece);
-  std::ranges::sort(pieces, {}, [](const Piece& piece) { return piece.bytes.begin; });
-  for (int row = rows.begin; row < rows.end; ++row) {
-    Interval covered{};
-    for (const Piece& piece : pieces) {
-      if (row < piece.rows.begin || row >= piece.rows.end) continue;
-      if (piece.bytes.begin > covered.end) {
-        visit(row, covered, true);
-        visit(row, Interval{covered.end, piece.bytes.begin}, false);
-        covered.begin = piece.bytes.begin;
-      }
-      covered.end = std::max<int64_t>(covered.end, piece.bytes.end);
-    }
-    visit(row, covered, true);
-    visit(row, Interval{covered.end, cell.width}, false);
-  }
+// Applies an action to a piece's sums, and to its values, whose rows start at `src`.
+void apply_to_piece(const Piece& piece, std::byte* sums, Loop rows, int scale, const std::byte* src,
+                    int64_t first_row, Action action) {
+  Nest nest(piece.bytes.size());
+  nest.add_outer_loop({piece.rows.size(), rows.dst_step, rows.src_step}, scale);
+  const Origin at{piece.rows.begin * rows.dst_step + piece.bytes.begin * scale,
+                  first_row + piece.rows.begin * rows.src_step + piece.bytes.begin};
+  action.kernel_for(nest.run_bytes)(sums, src, {&at, 1}, nest, action.context);
 }
 
 template <class Format>
 void add_cell(const BoxJob& job, const AnyCells& cells, const AnyCell& cell,
               const Contributions& found, Format format) {
-  using Stored = typename Format::Stored;
   using Sum = typename Format::Sum;
-  constexpr int kBytes = sizeof(Stored);
-  constexpr bool kWidens = !std::is_same_v<Stored, Sum>;
-  Sum wide[kWidens ? kCellVectors * kVectorBytes / kBytes : 1];
-  const auto stored = [&](int row) {
-    return reinterpret_cast<Stored*>(row_of(job, cells, cell, row));
-  };
-  const auto sums = [&](int row) {
-    if constexpr (kWidens) {
-      return wide + row * cell.width / kBytes;
-    } else {
-      return stored(row);
-    }
-  };
-
-  if (job.fresh) {
-    for (int row = 0; row < cell.rows; ++row) std::memset(stored(row), 0, cell.width);
-  }
-  // Only what a tile covers is widened and narrowed, so the rest keeps its bits.
-  struct Covered {
-    int row;
-    int64_t first, count;
-  };
-  std::vector<Covered> covered;
-  if constexpr (kWidens) {
-    Interval rows{cell.rows, 0};
+  constexpr int kBytes = sizeof(typename Format::Stored), kScale = sizeof(Sum) / kBytes;
+  Sum wide[kScale > 1 ? kCellVectors * kVectorBytes / kBytes : 1];
+  std::byte* stored = job.dst + cell.dst_at;
+  std::byte* sums = kScale > 1 ? reinterpret_cast<std::byte*>(wide) : stored;
+  const int64_t pitch = kScale > 1 ? cell.width * kScale : cells.row_stride;
+  const auto convert = [&](Action action) {
     for (const auto& [piece, position] : found) {
-      rows = {std::min<int64_t>(rows.begin, piece.rows.begin),
-              std::max<int64_t>(rows.end, piece.rows.end)};
+      apply_to_piece(piece, sums, {0, pitch, cells.row_stride}, kScale, stored, 0, action);
     }
-    for_each_stretch(cell, rows, found, [&](int row, Interval bytes, bool is_covered) {
-      if (is_covered && !bytes.empty())
-        covered.push_back({row, bytes.begin / kBytes, bytes.size() / kBytes});
-    });
-  }
-  for (const auto& [row, first, count] : covered) {
-    std::transform(stored(row) + first, stored(row) + first + count, sums(row) + first,
-                   [&](Stored value) { return format.widen(value); });
-  }
+  };
 
+  for (int row = 0; job.fresh && row < cell.rows; ++row) {
+    std::memset(stored + row * cells.row_stride, 0, cell.width);
+  }
+  if (kScale > 1) convert(widening(job.number));
+  const TileList<kAnyRank> list = job.list(cell.item);
+  const Action add = adding(job.number);
   for (const auto& [piece, position] : found) {
-    const auto box = job.list(cell.item).box(job.list(cell.item).at(position));
-    const bool folds = overhangs(job.boxes, cell, box);
+    apply_to_piece(piece, sums, {0, pitch, cells.tile_row_stride}, kScale, job.src.data, piece.src,
+                   add);
+    if (job.boxes.mode != Mode::kEdge) continue;
+    const auto box = list.box(list.at(position));
+    if (!overhangs(job.boxes, cell, box)) continue;
     for (int row = piece.rows.begin; row < piece.rows.end; ++row) {
-      add_elements(sums(row) + piece.bytes.begin / kBytes,
-                   job.src.data + (piece.src + row * cells.tile_row_stride + piece.bytes.begin),
-                   (piece.bytes.end - piece.bytes.begin) / kBytes, format);
-      for (int byte = piece.bytes.begin; folds && byte < piece.bytes.end; byte += kBytes) {
-        sums(row)[byte / kBytes] +=
-            sum_overhang(job, cells, cell, box, piece.src, row, byte, format);
+      for (int byte = piece.bytes.begin; byte < piece.bytes.end; byte += kBytes) {
+        reinterpret_cast<Sum*>(sums + row * pitch)[byte / kBytes] +=
+            Overhang(job, cells, cell, box, piece.src, row, byte).sum(job, format, 0, 1);
       }
     }
   }
-
-  for (const auto& [row, first, count] : covered) {
-    std::transform(sums(row) + first, sums(row) + first + count, stored(row) + first,
-                   [&](Sum sum) { return format.narrow(sum); });
-  }
+  if (kScale > 1) convert(narrowing(job.number));
 }
 
 }  // namespace
 
-Work cell_work(const BoxJob& unplanned, const CellShape& shape) {
+Work add_by_cell(const BoxJob& given) {
+  const CellShape shape = choose_cells(given, kCellVectors).shape;
+  BoxJob unplanned = given;
+  if (given.fresh && shape.sparse) {
+    std::memset(given.dst, 0, given.batch.items * given.array_bytes[kArray]);
+    unplanned.fresh = false;
+  }
   const auto planned = plan_boxes(unplanned);
   const AnyCells cells(planned->job, shape);
   const int64_t owners = shape.owners(unplanned);
@@ -148,15 +116,9 @@ Work cell_work(const BoxJob& unplanned, const CellShape& shape) {
     Contributions found;
     for (int64_t number = numbers.begin; number < numbers.end; ++number) {
       AnyCell cell;
-      if (!find_cell(job, cells, number, cell) || !list_contributions(job, cells, cell, found))
-        continue;
-      if (job.add) {
+      if (find_cell(job, cells, number, cell) && list_contributions(job, cells, cell, found)) {
         with_format(job.number, [&](auto format) { add_cell(job, cells, cell, found, format); });
-        continue;
       }
-      for_each_stretch(cell, {0, cell.rows}, found, [&](int row, Interval bytes, bool covered) {
-        if (!covered) std::memset(row_of(job, cells, cell, row) + bytes.begin, 0, bytes.size());
-      });
     }
   });
 }

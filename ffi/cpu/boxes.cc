@@ -1,195 +1,141 @@
-// N-D operations on the CPU.
-#include <algorithm>
+// N-D operations on the CPU: how each is divided into tasks.
+#include <memory>
 
 #include "cpu/box_cells.h"
-#include "cpu/box_plan.h"
-#include "cpu/runs.h"
-#include "geometry/box_order.h"
+#include "cpu/box_segments.h"
+#include "cpu/copies.h"
+#include "cpu/sums.h"
 
 namespace jax_tiles::cpu {
 namespace {
 
-constexpr int kSegmentBytes = 1 << 16;
-// Finding a run takes as long as moving this many bytes.
-constexpr int kRunCost = 64;
+// Starting a run takes as long as moving this many bytes.
+constexpr int kRunCost = 32;
 
-using AnySegment = Segment<kAnyRank>;
-using AnySegments = Segments<int64_t>;
+// A region that is zeroed or widened should stay in the cache until its tiles have come. Sizes from
+// half to four times this measure alike.
+constexpr int kRegionBytes = 1 << 20;
+// Each region reads all offsets, so with many tiles it grows by this much for each. The first is
+// memory, and the most that a tile may take; the second makes the reading a small share of the
+// time.
+constexpr int kSumBytesPerTile = 64, kZeroedBytesPerTile = 512;
 
-AnySegments segments_of(const BoxJob& job) { return {job, kSegmentBytes}; }
-
-int64_t segments_per_tile(const BoxJob& job) {
-  return job.rows.value() * ceil_div(job.row_bytes, kSegmentBytes);
-}
+// A tile that crosses a border is clipped, so regions are several tiles across if they can be. Four
+// took half the time of two on bfloat16 tiles of 16 KiB. Small tiles lose most by clipping.
+constexpr int kTilesAcrossRegion = 4, kSmallTilesAcrossRegion = 8, kSmallTileBytes = 4096;
 
 double cost(const BoxJob& job) {
-  return static_cast<double>(job.tiles()) * (job.tile_bytes + kRunCost);
+  return static_cast<double>(job.tiles()) * (job.tile_bytes + job.rows.value() * kRunCost);
 }
 
-AnySegment advanced(AnySegment segment, int64_t rows) {
-  segment.row += rows;
-  segment.coordinate[1] += rows;
-  return segment;
+double result_bytes(const BoxJob& job) { return job.batch.items * job.array_bytes[kArray]; }
+
+int widening_scale(const BoxJob& job) {
+  return job.add ? job.number.sum_bytes() / job.number.bytes : 1;
 }
 
-// Runs at equal steps in both buffers.
-struct Panel {
-  Run run;
-  int64_t count, dst_step, src_step;
+Action action_of(const BoxJob& job) {
+  if (job.add) return adding(job.number);
+  return !job.gather && job.source == BoxSource::kNone ? filling(job.fill) : copying();
+}
 
-  Run operator[](int64_t i) const {
-    return {run.dst + i * dst_step, run.src + i * src_step, run.size, run.begin, run.end};
+Work by_tile(const BoxJob& job) {
+  Grid grid = Grid::of_tiles(job);
+  grid.cut(count_tasks(cost(job)));
+  LoadFolded load_folded = job.boxes.mode == Mode::kFill ? nullptr : folded_loader(job);
+  return {grid.parts(), [job, grid, load_folded = std::move(load_folded)](int64_t task) {
+            const Layout layout = job.gather ? Layout::of_tiles(job) : Layout::of_array(job);
+            walk_tiles(job, grid.part(task), Grid::of_array(job).whole(), {job.dst, layout},
+                       action_of(job), load_folded);
+          }};
+}
+
+// Whether converting under each tile takes less time than converting the whole array.
+bool converts_by_tile(const BoxJob& job) {
+  constexpr double kTileCost = 128;
+  return cost(job) + kTileCost * job.tiles() < result_bytes(job);
+}
+
+// The same tiles, read from their own places in the result.
+BoxJob reading_result(BoxJob job) {
+  job.source = BoxSource::kArray;
+  job.src.data = job.dst;
+  job.source_offsets = job.boxes.offsets;
+  for (int64_t a = 0, stride = 1; a < job.batch.rank; stride *= job.batch.axis[a++].size.value()) {
+    job.batch.axis[a].source_stride = stride;
   }
-};
-
-// Calls `visit(panel, its first segment)` for the segments `numbers`. If the first and the last of
-// some neighbouring rows are alike and the right distance apart, all are, and they form one panel.
-template <class Visit>
-void for_each_panel(const BoxJob& job, const AnySegments& segments, Interval numbers, Visit visit) {
-  const auto& axis = job.boxes.axis[1];
-  const bool stacks = job.boxes.rank > 1 && segments.per_row.value() == 1;
-  const int64_t other_step =
-      job.source == BoxSource::kArray ? axis.stride[kCopySource] : axis.tile_stride;
-  const int64_t dst_step = job.gather ? other_step : axis.stride[kArray];
-  const int64_t src_step = job.gather ? axis.stride[kArray] : other_step;
-  for (int64_t number = numbers.begin; number < numbers.end;) {
-    AnySegment segment = find_segment(job, segments, number);
-    const int64_t count =
-        stacks ? std::min(numbers.end - number, axis.tile.value() - segment.coordinate[1]) : 1;
-    number += count;
-    const Panel panel{find_transfer(job, segment).run(), count, dst_step, src_step};
-    if (count > 1) {
-      const AnySegment last = advanced(segment, count - 1);
-      const Run found = find_transfer(job, last).run(), expected = panel[count - 1];
-      const bool reads = found.end > 0 || job.source == BoxSource::kNone;
-      if (!reads ||
-          std::tie(found.dst, found.src, found.size, found.begin, found.end) !=
-              std::tie(expected.dst, expected.src, expected.size, expected.begin, expected.end)) {
-        for (; segment.row <= last.row; segment = advanced(segment, 1)) {
-          visit(Panel{find_transfer(job, segment).run(), 1, dst_step, src_step}, segment);
-        }
-        continue;
-      }
-    }
-    visit(panel, segment);
-  }
+  return job;
 }
 
-void copy_segments(const BoxJob& job, const AnySegments& segments, Interval numbers) {
-  for_each_panel(job, segments, numbers, [&](const Panel& panel, const AnySegment& segment) {
-    for (int64_t i = 0; i < panel.count; ++i) move_run(job.dst, job.src, job.fill, panel[i]);
-    if (job.boxes.mode == Mode::kFill || panel.run.end - panel.run.begin == panel.run.size) return;
-    with_grain(grain_for(alignment(job)), [&](auto grain) {
-      for (int64_t i = 0; i < panel.count; ++i) {
-        load_overhang<grain()>(job, advanced(segment, i), 0, 1);
-      }
-    });
-  });
+void write_region(const BoxJob& job, const Part& region) {
+  const int rank = job.boxes.rank, scale = widening_scale(job);
+  Part tiles = Grid::of_tiles(job).whole();
+  tiles.span[rank] = region.span[rank] * job.boxes.count.value();
+  const End<std::byte> array{job.dst, Layout::of_array(job)};
+  const End<const std::byte> stored{job.dst, array.layout};
+  if (job.fresh) apply(rank + 1, region, {}, array, stored, filling(Fill{}));
+  if (scale == 1) return walk_tiles(job, tiles, region, array, action_of(job));
+
+  const auto memory = std::make_unique_for_overwrite<std::byte[]>(volume(rank + 1, region) * scale);
+  const End<std::byte> sums{memory.get(), Layout::of_part(job, region, scale)};
+  const auto convert = [&](Action action) {
+    if (!converts_by_tile(job)) return apply(rank + 1, region, {}, sums, stored, action);
+    walk_tiles(reading_result(job), tiles, region, sums, action);
+  };
+  convert(widening(job.number));
+  walk_tiles(job, tiles, region, sums, action_of(job));
+  convert(narrowing(job.number));
 }
 
-Work copy_by_tile(const BoxJob& job) {
-  return divide(job.tiles() * segments_per_tile(job), cost(job),
-                [job, segments = segments_of(job)](Interval numbers) {
-                  copy_segments(job, segments, numbers);
-                });
+// How many regions it takes for each to stay in the cache, or 0 if they need not.
+double count_cached_regions(const BoxJob& job) {
+  const int scale = widening_scale(job);
+  if (!job.fresh && scale == 1) return 0;
+  const int64_t per_tile = scale > 1 ? kSumBytesPerTile : kZeroedBytesPerTile;
+  return result_bytes(job) * scale /
+         max_of<int64_t>(kRegionBytes, per_tile * job.boxes.count.value());
 }
 
-Work load_winners(const BoxJob& unplanned) {
-  const auto planned = plan_boxes(unplanned);
-  const int64_t per_tile = segments_per_tile(unplanned);
-  const auto probe = tile_probe(planned->job);
-  return divide(unplanned.tiles() * per_tile, cost(unplanned), [=](Interval numbers) {
-    const BoxJob& job = planned->job;
-    const AnySegments segments = segments_of(job);
-    for (int64_t tile = numbers.begin / per_tile; tile * per_tile < numbers.end; ++tile) {
-      Rivals<kAnyRank> rivals;
-      rivals.count = 0;
-      const bool complete = find_rivals(job, probe, tile, {0, 1, 0, 1}, [&](const auto& rival) {
-        if (rivals.count < rivals.kMost) rivals.rival[rivals.count] = rival;
-        ++rivals.count;
-      });
-      if (!complete) rivals.count = rivals.kMost + 1;
-      const Interval own = Interval{tile, tile + 1} * per_tile & numbers;
-      if (rivals.count == 0) copy_segments(job, segments, own);
-      for (int64_t number = own.begin; rivals.count > 0 && number < own.end; ++number) {
-        const AnySegment segment = find_segment(job, segments, number);
-        for (int cursor = 0; cursor != kSegmentDone;) {
-          move_run(job.dst, job.src, job.fill,
-                   next_run(job, probe, segment, find_transfer(job, segment), rivals, cursor));
-        }
-      }
-    }
-  });
+// Each task owns a region of the array, and applies all tiles to it in order. That needs no plan,
+// and the result does not depend on the regions.
+Work by_region(const BoxJob& job, int64_t threads) {
+  const double cached = count_cached_regions(job);
+  const double bytes = cost(job) + (cached > 0 ? result_bytes(job) : 0);
+  const int64_t wanted = round_up(cached + 1, min_of(count_tasks(bytes), threads));
+  // Large tiles in one region for each thread are cut so seldom that contiguous regions win.
+  const int across = job.tile_bytes < kSmallTileBytes ? kSmallTilesAcrossRegion
+                     : cached > 0                     ? kTilesAcrossRegion
+                                                      : 0;
+  Grid grid = Grid::of_array(job);
+  grid.cut(grid.cut(wanted, [&](int d) -> int64_t {
+    if (d == job.boxes.rank || job.boxes.axis[d].column < 0) return 1;
+    return across * (d == 0 ? job.row_bytes : job.boxes.axis[d].tile.value());
+  }));
+  return {grid.parts(), [=](int64_t task) { write_region(job, grid.part(task)); }};
 }
 
-// Each task owns a slab of `dst`'s bytes and applies all tiles to it in order. That needs no plan,
-// and the result does not depend on the number of slabs.
-template <class Apply>
-Work write_by_slab(const BoxJob& job, int64_t threads, bool zeroes, Apply apply) {
-  const int64_t item_bytes = job.array_bytes[kArray], bytes = job.batch.items * item_bytes;
-  const auto slabs =
-      static_cast<int64_t>(clamp<double>((cost(job) + zeroes * bytes) / kTaskBytes, 1, threads));
-  const int64_t slab_bytes = round_up(ceil_div(bytes, slabs), 64);
-  return {
-      ceil_div(bytes, slab_bytes), [=](int64_t task) {
-        const Interval slab = Interval{task, task + 1} * slab_bytes & Interval{0, bytes};
-        if (zeroes) std::memset(job.dst + slab.begin, 0, slab.size());
-        const Interval items{slab.begin / item_bytes, ceil_div(slab.end, item_bytes)};
-        const Interval numbers = items * (job.boxes.count.value() * segments_per_tile(job));
-        for_each_panel(job, segments_of(job), numbers, [&](const Panel& panel, const AnySegment&) {
-          const Interval reach{panel.run.dst, panel[panel.count - 1].dst + panel.run.size};
-          if ((reach & slab).empty()) return;
-          const bool inside = slab.begin <= reach.begin && reach.end <= slab.end;
-          for (int64_t i = 0; i < panel.count; ++i) {
-            const Run run = panel[i];
-            apply(job, inside ? run
-                              : make_run(run.dst, run.src, Interval{0, run.size} & (slab - run.dst),
-                                         Interval{run.begin, run.end}));
-          }
-        });
-      }};
-}
-
-Work add_by_slab(const BoxJob& job, int64_t threads, bool zeroes) {
-  Work work;
-  with_format(job.number, [&]<class Format>(Format format) {
-    using Sum = typename Format::Sum;
-    if constexpr (std::is_same_v<Sum, typename Format::Stored>) {
-      work = write_by_slab(job, threads, zeroes, [format](const BoxJob& job, const Run& run) {
-        add_elements(reinterpret_cast<Sum*>(job.dst + run.dst), job.src.data + run.src,
-                     run.size / sizeof(Sum), format);
-      });
-    }
-  });
-  return work;
+// Regions cannot fold, and those of a huge array would take longer than its few tiles.
+bool adds_by_cell(const BoxJob& job) {
+  if (job.boxes.mode != Mode::kFill) return true;
+  if (job.fresh || widening_scale(job) == 1) return false;
+  // In the time that a region takes to pass over one tile.
+  constexpr double kRegionCost = 400, kCellTileCost = 40, kCellByteCost = 1.0 / 32;
+  return count_cached_regions(job) * (kRegionCost + job.boxes.count.value()) >
+         kRegionCost + job.tiles() * (kCellTileCost + kCellByteCost * job.tile_bytes);
 }
 
 }  // namespace
 
 std::vector<Work> box_work(const BoxJob& job, int64_t threads) {
-  if (job.gather) return {job.ordered ? load_winners(job) : copy_by_tile(job)};
-  if (!job.ordered && !job.add && !job.fresh) return {copy_by_tile(job)};
-
-  const auto store = [](const BoxJob& job, const Run& run) {
-    move_run(job.dst, job.src, job.fill, run);
-  };
-  const bool needs_cells =
-      job.add && (job.number.sum_bytes() > job.number.bytes || job.boxes.mode != Mode::kFill);
-  if (needs_cells || (job.fresh && job.tile_bytes >= kLeastTileToZeroAround)) {
-    const CellPath path = choose_cells(job, kCellVectors);
-    if (job.fresh && zeroes_by_cell(job, path)) {
-      if (job.add) return {cell_work(job, path.shape)};
-      return {cell_work(job, path.shape), write_by_slab(job, threads, false, store)};
-    }
-    if (needs_cells) {
-      BoxJob zeroed = job;
-      zeroed.fresh = false;
-      if (job.fresh) std::memset(job.dst, 0, job.batch.items * job.array_bytes[kArray]);
-      return {cell_work(zeroed, path.shape)};
-    }
+  std::vector<Work> works;
+  if (job.gather) {
+    works.push_back(job.ordered ? load_winners(job) : by_tile(job));
+  } else if (job.add && adds_by_cell(job)) {
+    works.push_back(add_by_cell(job));
+  } else {
+    works.push_back(job.ordered || job.add || job.fresh ? by_region(job, threads) : by_tile(job));
   }
-  return {job.add ? add_by_slab(job, threads, job.fresh)
-                  : write_by_slab(job, threads, job.fresh, store)};
+  return works;
 }
 
 }  // namespace jax_tiles::cpu

@@ -8,7 +8,10 @@ namespace jax_tiles::cpu {
 namespace {
 
 // Finding a share takes as long as moving this many bytes.
-constexpr int kShareCost = 64;
+constexpr int kShareCost = 256;
+
+// Shares shorter than this are filled all at once and then copied over, which saves up to 30%.
+constexpr int64_t kMaxPrefilledShare = 1024;
 
 struct PlannedRowJob {
   RowJob job;
@@ -25,25 +28,51 @@ void for_each_item(const RowJob& job, int64_t per_item, Interval units, Visit vi
   }
 }
 
+// Moves a span of an item's shares, each of which counts kShareCost more than its bytes. The job is
+// a copy, which no store can alias, so its fields stay in registers.
+template <bool Gather>
+[[gnu::flatten]] void copy_span(RowJob job, const Item item, Interval span, bool gaps_only) {
+  job.gather = Gather;
+  const Sequences sequences = job.planned(item);
+  const auto key = [&](int share) {
+    return job.divided_byte(sequences, share) + int64_t{kShareCost} * share;
+  };
+  const auto share_at = [&](int64_t at) {
+    return count_passing(job.shares(), [&](int share) { return key(share) <= at; }) - 1;
+  };
+  const auto move = [&](int share, Interval bytes) {
+    auto [dst, src, write, read] = job.transfer(item, sequences, share);
+    if (gaps_only) write.begin = read.end;
+    move_run(job.dst, job.src, job.fill, make_run(dst, src, write & bytes, read));
+  };
+  const int first = share_at(span.begin), last = share_at(span.end - 1);
+  // Shares between these are whole sequences. Saying so spares each of them some branches.
+  const Range<int> inner = Range<int>{first + 1, last} & Range<int>{1, job.input.count + 1};
+  move(first, span - key(first));
+  if (last > first) move(last, span - key(last));
+  if (inner.empty()) return;
+
+  const Interval bytes{job.divided_byte(sequences, inner.begin), job.divided_byte(sequences, last)};
+  if (Gather && bytes.size() < inner.size() * kMaxPrefilledShare) {
+    fill_bytes(job.dst + job.padded_at(item) + bytes.begin, bytes.size(), job.fill);
+    for (int share = inner.begin; share < inner.end; ++share) {
+      const auto [dst, src, write, read] = job.transfer(item, sequences, share);
+      copy_bytes(job.dst + (dst + read.begin), job.src.data + (src + read.begin), read.size());
+    }
+  } else {
+    for (int share = inner.begin; share < inner.end; ++share) move(share, {INT64_MIN, INT64_MAX});
+  }
+}
+
 // Copies rows that are not head-major or, with `gaps_only`, zeroes those that no tile has.
 Work copy_shares(const SharedJob& planned, bool gaps_only) {
   const RowJob& job = planned->job;
+  const auto copy = job.gather ? copy_span<true> : copy_span<false>;
   const int64_t per_item = ceil_div(job.divided_bytes(), kShareCost) + job.shares();
   const int64_t units = job.batch.items * per_item;
   return divide(units, static_cast<double>(units) * kShareCost, [=](Interval own_units) {
-    const RowJob& job = planned->job;
-    for_each_item(job, per_item, own_units, [&](const Item& item, Interval part) {
-      const Sequences sequences = job.planned(item);
-      const Interval span = part * kShareCost;
-      const auto key = [&](int share) {
-        return job.divided_byte(sequences, share) + int64_t{kShareCost} * share;
-      };
-      int share = count_passing(job.shares(), [&](int s) { return key(s) <= span.begin; }) - 1;
-      for (; share < job.shares() && key(share) < span.end; ++share) {
-        auto [dst, src, write, read] = job.transfer(item, sequences, share);
-        if (gaps_only) write.begin = read.end;
-        move_run(job.dst, job.src, job.fill, make_run(dst, src, write & (span - key(share)), read));
-      }
+    for_each_item(planned->job, per_item, own_units, [&](const Item& item, Interval part) {
+      copy(planned->job, item, part * kShareCost, gaps_only);
     });
   });
 }

@@ -7,6 +7,8 @@
 
 namespace jax_tiles::cpu {
 
+inline constexpr int kCacheLine = 64;
+
 template <int Bytes>
 void copy_both_ends(std::byte* dst, const std::byte* src, int64_t size) {
   std::memcpy(dst, src, Bytes);
@@ -15,7 +17,7 @@ void copy_both_ends(std::byte* dst, const std::byte* src, int64_t size) {
 
 // A call to memcpy costs more than a short copy does.
 inline void copy_bytes(std::byte* dst, const std::byte* src, int64_t size) {
-  if (size > 64) return void(std::memcpy(dst, src, size));
+  if (size > kCacheLine) return void(std::memcpy(dst, src, size));
   if (size >= 32) return copy_both_ends<32>(dst, src, size);
   if (size >= 16) return copy_both_ends<16>(dst, src, size);
   if (size >= 8) return copy_both_ends<8>(dst, src, size);
@@ -25,6 +27,10 @@ inline void copy_bytes(std::byte* dst, const std::byte* src, int64_t size) {
 }
 
 inline void fill_bytes(std::byte* dst, int64_t size, const Fill& fill) {
+  constexpr int kLeastMemset = 256;  // Below this, the call costs more than its wider stores save.
+  if (size >= kLeastMemset && (fill.word[0] | fill.word[1] | fill.word[2] | fill.word[3]) == 0) {
+    return void(std::memset(dst, 0, size));
+  }
   for (; size >= kVectorBytes; size -= kVectorBytes, dst += kVectorBytes) {
     std::memcpy(dst, &fill, kVectorBytes);
   }

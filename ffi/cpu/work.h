@@ -9,7 +9,7 @@
 
 namespace jax_tiles::cpu {
 
-// Long enough to be worth waking a thread for, and short enough to balance.
+// Two such tasks, about 15 us from the cache, repay waking a thread. Half the size measures alike.
 inline constexpr int64_t kTaskBytes = 1 << 18;
 
 struct Work {
@@ -17,11 +17,13 @@ struct Work {
   std::function<void(int64_t task)> run;
 };
 
+// How many tasks suit work that costs as much as moving `bytes`.
+inline int64_t count_tasks(double bytes) { return clamp<double>(bytes / kTaskBytes, 1, 1 << 20); }
+
 // Divides `units` units, which together cost as much as moving `bytes`, into tasks `run(units)`.
 template <class Run>
 Work divide(int64_t units, double bytes, Run run) {
-  const auto each =
-      static_cast<int64_t>(clamp<double>(units * (kTaskBytes / (bytes + 1)), 1, units + 1));
+  const int64_t each = max_of<int64_t>(ceil_div(units, count_tasks(bytes)), 1);
   return {ceil_div(units, each),
           [=](int64_t task) { run(Interval{task, task + 1} * each & Interval{0, units}); }};
 }

@@ -1,7 +1,9 @@
 // The CPU handlers: decode a call, and run its tasks on XLA's threads.
 #include <atomic>
+#include <chrono>
 #include <cstring>
 
+#include "cpu/pages.h"
 #include "cpu/work.h"
 #include "handlers/handlers.h"
 #include "handlers/jobs.h"
@@ -11,22 +13,52 @@ namespace {
 
 using Works = std::vector<cpu::Work>;
 
-// Outlives the handler, whose call frame dies when it returns.
-struct Queue {
-  Works works;
-  std::atomic<int64_t> next = 0;
+// A call that ends on another thread must wake its caller, which takes 10 us or more. So the
+// handler waits this long, a few tasks' time, for the last tasks.
+constexpr std::chrono::microseconds kMaxSpin(50);
+
+// Outlives the handler, whose call frame dies when it returns. The call ends with its last task,
+// and so never waits for a thread that is late to wake.
+class Queue {
+ public:
+  Queue(Works works, int64_t tasks) : works_(std::move(works)), left_(tasks), done_(tasks + 1) {}
+
+  ffi::Future future() const { return ffi::Future(done_); }
 
   void drain() {
-    int64_t before = 0, task = next++;
-    for (const cpu::Work& work : works) {
-      for (; task < before + work.tasks; task = next++) work.run(task - before);
+    int64_t before = 0, task = next_++;
+    for (const cpu::Work& work : works_) {
+      for (; task < before + work.tasks; task = next_++) {
+        done_.CountDown(catching([&] { work.run(task - before); }));
+        --left_;
+      }
       before += work.tasks;
     }
   }
+
+  // The handler calls this once, last.
+  void leave() {
+    const auto deadline = std::chrono::steady_clock::now() + kMaxSpin;
+    while (left_ > 0 && std::chrono::steady_clock::now() < deadline) continue;
+    done_.CountDown();
+  }
+
+ private:
+  const Works works_;
+  std::atomic<int64_t> next_ = 0, left_;
+  ffi::CountDownPromise done_;
 };
 
+ffi::Future finished(ffi::Error error) {
+  ffi::Promise promise;
+  ffi::Future future(promise);
+  error.success() ? promise.SetAvailable() : promise.SetError(std::move(error));
+  return future;
+}
+
 // Returns whether the job itself is still to run.
-bool prepare(const Preparation& step) {
+bool prepare(const Preparation& step, bool writes_all) {
+  if (writes_all) cpu::prefer_huge_pages(step.result, step.bytes);
   if (step.old_values) std::memcpy(step.result, step.old_values, step.bytes);
   if (step.zero) std::memset(step.result, 0, step.bytes);
   return !step.idle;
@@ -36,13 +68,13 @@ template <auto Decode>
 Works boxes(const Call& call, int64_t threads) {
   const auto [job, preparation] = Decode(call);
   require(!job.plan.words, "the CPU makes its own plan");
-  return prepare(preparation) ? cpu::box_work(job, threads) : Works{};
+  return prepare(preparation, job.gather || job.fresh) ? cpu::box_work(job, threads) : Works{};
 }
 
 template <auto Decode>
 Works rows(const Call& call, int64_t) {
   const auto [job, preparation] = Decode(call);
-  return prepare(preparation) ? cpu::row_work(job) : Works{};
+  return prepare(preparation, job.gather || job.fresh) ? cpu::row_work(job) : Works{};
 }
 
 Works row_plan(const Call& call, int64_t) {
@@ -61,19 +93,26 @@ template <auto MakeWorks>
 ffi::Future run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
                 ffi::Dictionary attributes) {
   const int64_t threads = std::max<int64_t>(pool.num_threads(), 1);
-  const auto queue = std::make_shared<Queue>();
-  const ffi::Error error =
-      catching([&] { queue->works = MakeWorks(Call(operands, results, attributes), threads); });
-  int64_t tasks = 0;
-  for (const cpu::Work& work : queue->works) tasks += work.tasks;
-
-  // This thread is one of the workers, so a small job wakes no other.
-  const int64_t workers = clamp<int64_t>(tasks + 1 - std::ssize(queue->works), 1, threads);
-  ffi::CountDownPromise done(workers);
-  ffi::Future future(done);
-  auto worker = [queue, done]() mutable { done.CountDown(catching([&] { queue->drain(); })); };
-  for (int64_t i = 1; i < workers; ++i) pool.Schedule(decltype(worker)(worker));
-  error.success() ? worker() : void(done.CountDown(error));
+  std::shared_ptr<Queue> queue;
+  ffi::Error error = catching([&] {
+    Works works = MakeWorks(Call(operands, results, attributes), threads);
+    int64_t tasks = 0;
+    for (const cpu::Work& work : works) tasks += work.tasks;
+    // This thread is one of the workers, so a small job wakes no other.
+    const int64_t helpers = std::min(tasks - std::ssize(works), threads - 1);
+    if (helpers <= 0) {
+      for (const cpu::Work& work : works) {
+        for (int64_t task = 0; task < work.tasks; ++task) work.run(task);
+      }
+      return;
+    }
+    queue = std::make_shared<Queue>(std::move(works), tasks);
+    for (int64_t i = 0; i < helpers; ++i) pool.Schedule([queue] { queue->drain(); });
+  });
+  if (!queue) return finished(std::move(error));
+  ffi::Future future = queue->future();
+  queue->drain();
+  queue->leave();
   return future;
 }
 

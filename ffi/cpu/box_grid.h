@@ -1,0 +1,80 @@
+// Cutting the tiles, or the array, into parts for separate tasks.
+#pragma once
+
+#include "geometry/box_job.h"
+
+namespace jax_tiles::cpu {
+
+// A box whose axis 0 counts bytes, and has one more axis outside it, of tiles or batch items.
+struct Part {
+  Interval span[kAnyRank + 1];
+};
+
+class Grid {
+ public:
+  static Grid of_tiles(const BoxJob& job) {
+    return Grid(job, job.tiles(), [](const auto& axis) { return axis.tile.value(); });
+  }
+
+  static Grid of_array(const BoxJob& job) {
+    return Grid(job, job.batch.items, [](const auto& axis) { return axis.size[kArray]; });
+  }
+
+  // Cuts each part into about `wanted`, outermost axes first, and none finer than `least(d)`.
+  // Returns the factor that is still missing.
+  template <class Least>
+  int64_t cut(int64_t wanted, Least least) {
+    for (int d = rank_; d >= 0 && wanted > 1; --d) {
+      const int64_t finest = max_of<int64_t>(least(d), d == 0 ? kLeastRunBytes : 1);
+      const int64_t cuts = clamp<int64_t>(step_[d] / finest, 1, wanted);
+      if (cuts > 1) step_[d] = round_up(ceil_div(step_[d], cuts), d == 0 ? kVectorBytes : 1);
+      wanted = ceil_div(wanted, cuts);
+    }
+    return wanted;
+  }
+
+  // From an uncut grid, this makes contiguous parts.
+  void cut(int64_t wanted) {
+    cut(wanted, [](int) { return 1; });
+  }
+
+  int64_t parts() const {
+    int64_t parts = 1;
+    for (int d = 0; d <= rank_; ++d) parts *= across(d);
+    return parts;
+  }
+
+  Part part(int64_t number) const {
+    Part part;
+    for (int d = 0; d <= rank_; ++d) {
+      const int64_t count = across(d), index = count > 1 ? number % count : 0;
+      part.span[d] = Interval{index, index + 1} * step_[d] & Interval{0, size_[d]};
+      if (count > 1) number /= count;
+    }
+    return part;
+  }
+
+  Part whole() const {
+    Part part;
+    for (int d = 0; d <= rank_; ++d) part.span[d] = {0, size_[d]};
+    return part;
+  }
+
+ private:
+  // Rows are not cut shorter, so that tasks seldom share a cache line.
+  static constexpr int kLeastRunBytes = 1024;
+
+  template <class Size>
+  Grid(const BoxJob& job, int64_t outer, Size size) : rank_(job.boxes.rank) {
+    for (int d = 0; d <= rank_; ++d) {
+      step_[d] = size_[d] = d == rank_ ? outer : size(job.boxes.axis[d]) * (d == 0 ? job.unit : 1);
+    }
+  }
+
+  int64_t across(int d) const { return step_[d] < size_[d] ? ceil_div(size_[d], step_[d]) : 1; }
+
+  int rank_;
+  int64_t size_[kAnyRank + 1], step_[kAnyRank + 1];
+};
+
+}  // namespace jax_tiles::cpu
