@@ -1,6 +1,7 @@
 #include "cpu/box_cells.h"
 
 #include <cstring>
+#include <vector>
 
 #include "cpu/box_plan.h"
 #include "cpu/sums.h"

@@ -21,6 +21,8 @@ struct Band {
 
 // The bits of a tile's mark.
 inline constexpr uint32_t kNotInside = 1, kFar = 2;
+// A set of marks has a bit for each.
+constexpr uint32_t set_of(uint32_t mark) { return 1u << mark; }
 
 // Tests the entries of one index argument. `At` holds every byte offset in a batch item.
 template <class At>
@@ -33,7 +35,7 @@ struct Scan {
   int columns;
   Column column[kMaxTiledAxes];
 
-  // Marks each tile, and returns the union of the marks. kNotInside stays from an earlier scan.
+  // Marks each tile, and returns the set of the marks. kNotInside stays from an earlier scan.
   // Sets `at` to its distance from the first place inside.
   uint32_t operator()(const int32_t* entries, int count, uint32_t* marks, At* at) const {
     const auto scan = columns == 1   ? fastest<run<1>>()
@@ -62,7 +64,8 @@ struct Scan {
                 (column[c].near.excludes(entry) ? kFar : 0);
         distance += (entry - column[c].inside.first) * column[c].step;
       }
-      all |= marks[tile] = mark;
+      marks[tile] = mark;
+      all |= set_of(mark);
       at[tile] = distance;
     }
     return all;

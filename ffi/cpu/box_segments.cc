@@ -38,35 +38,34 @@ Work load_winners(const std::shared_ptr<const PlannedBoxJob>& planned, const Box
   grid.cut(count_tasks(static_cast<double>(job.tiles()) * (job.tile_bytes + kSearchCost)));
   const Segments<IntFor<Rank>> segments(job, kSegmentBytes);
   const Probe<Rank> probe = tile_probe(job);
-  return {grid.parts(), [=](int64_t task) {
-            const Part part = grid.part(task);
-            const Interval tiles = part.span[job.boxes.rank];
-            const Interval bytes = Layout::of_tiles(planned->job).bytes_of(job.boxes.rank, part);
-            Rival<Rank> pool[kMaxListedRivals];
-            for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-              Rivals<Rank> rivals{pool, kNoRival};
-              const bool complete =
-                  find_rivals(job, probe, tile, {0, 1, 0, 1}, [&](const auto& box) {
-                    pool[rivals.head + 1] = {box, rivals.head};
-                    return ++rivals.head + 1 < std::ssize(pool);
-                  });
-              if (!complete) rivals.head = kTooManyRivals;
-              for_each_segment(job, segments, tile, bytes, [&](const Segment<Rank>& segment) {
-                const auto transfer = find_transfer(job, segment);
-                for (int cursor = 0; cursor != kSegmentDone;) {
-                  move_run(job.dst, job.src, job.fill,
-                           next_run(job, probe, segment, transfer, rivals, cursor));
-                }
-              });
-            }
-          }};
+  return share_out(grid.parts(), [=](int64_t task) {
+    const Part part = grid.part(task);
+    const Interval tiles = part.span[job.boxes.rank];
+    const Interval bytes = Layout::of_tiles(planned->job).bytes_of(job.boxes.rank, part);
+    Rival<Rank> pool[kMaxListedRivals];
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+      Rivals<Rank> rivals{pool, kNoRival};
+      const bool complete = find_rivals(job, probe, tile, {0, 1, 0, 1}, [&](const auto& box) {
+        pool[rivals.head + 1] = {box, rivals.head};
+        return ++rivals.head + 1 < std::ssize(pool);
+      });
+      if (!complete) rivals.head = kTooManyRivals;
+      for_each_segment(job, segments, tile, bytes, [&](const Segment<Rank>& segment) {
+        const auto transfer = find_transfer(job, segment);
+        for (int cursor = 0; cursor != kSegmentDone;) {
+          move_run(job.dst, job.src, job.fill,
+                   next_run(job, probe, segment, transfer, rivals, cursor));
+        }
+      });
+    }
+  });
 }
 
 }  // namespace
 
 Work load_winners(const BoxJob& job) {
   const auto planned = plan_boxes(job);
-  Work work;
+  Work work{};
   with_compact(planned->job, count_segments(job),
                [&](const auto& compact) { work = load_winners(planned, compact); });
   return work;

@@ -119,7 +119,9 @@ class Walk {
     std::fill_n(marks, count, 0);
     if (job_.boxes.extents) extents_(job_.boxes.extents + entry, count, marks, in_other);
     if (copies_) source_(job_.source_offsets + entry, count, marks, in_other);
-    const bool all_inside = array_(job_.boxes.offsets + entry, count, marks, in_array) == 0;
+    const uint32_t found = array_(job_.boxes.offsets + entry, count, marks, in_array);
+    // A load must still fill a far tile.
+    const uint32_t to_clip = set_of(kNotInside) | (job_.gather ? set_of(kNotInside | kFar) : 0);
 
     const Origin tile = origin_of(item, first);
     const Origin base{tile.dst + corner_.dst, tile.src + corner_.src};
@@ -127,19 +129,22 @@ class Walk {
     const auto list_with = [&](auto origin) {
       Origin* next = origins_ + listed_;
       int clipped = 0;
-      if (all_inside) {
+      // Shuffled tiles fall in and out of a region at random, so no branch asks which.
+      const auto keep_if_inside = [&](int i) {
+        *next = origin(i);
+        next += marks[i] == 0;
+      };
+      if (found == set_of(0)) {
         for (int64_t i = 0; i < count; ++i) next[i] = origin(i);
         next += count;
-      } else {
-        // Shuffled tiles fall in and out of a region at random, so no branch asks which.
-        const uint32_t skips = job_.gather ? 0 : kFar;
+      } else if (found & to_clip) {
         for (int i = 0; i < count; ++i) {
-          *next = origin(i);
-          next += marks[i] == 0;
-          if ((marks[i] & (kNotInside | skips)) == kNotInside) [[unlikely]] {
-            clipped_[clipped++] = {first + i, static_cast<int>(next - origins_)};
-          }
+          clipped_[clipped] = {first + i, static_cast<int>(next - origins_)};
+          clipped += to_clip >> marks[i] & 1;
+          keep_if_inside(i);
         }
+      } else if (found & set_of(0)) {
+        for (int i = 0; i < count; ++i) keep_if_inside(i);
       }
       listed_ = next - origins_;
       return clipped;

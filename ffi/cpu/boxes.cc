@@ -43,11 +43,11 @@ Work by_tile(const BoxJob& job) {
   Grid grid = Grid::of_tiles(job);
   grid.cut(count_tasks(cost(job)));
   LoadFolded load_folded = job.boxes.mode == Mode::kFill ? nullptr : folded_loader(job);
-  return {grid.parts(), [job, grid, load_folded = std::move(load_folded)](int64_t task) {
-            const Layout layout = job.gather ? Layout::of_tiles(job) : Layout::of_array(job);
-            walk_tiles(job, grid.part(task), Grid::of_array(job).whole(), {job.dst, layout},
-                       action_of(job), load_folded);
-          }};
+  return share_out(grid.parts(), [job, grid, load_folded = std::move(load_folded)](int64_t task) {
+    const Layout layout = job.gather ? Layout::of_tiles(job) : Layout::of_array(job);
+    walk_tiles(job, grid.part(task), Grid::of_array(job).whole(), {job.dst, layout}, action_of(job),
+               load_folded);
+  });
 }
 
 // Whether converting under each tile takes less time than converting the whole array.
@@ -111,7 +111,7 @@ Work by_region(const BoxJob& job, int64_t threads) {
     if (d == job.boxes.rank || job.boxes.axis[d].column < 0) return 1;
     return across * (d == 0 ? job.row_bytes : job.boxes.axis[d].tile.value());
   }));
-  return {grid.parts(), [=](int64_t task) { write_region(job, grid.part(task)); }};
+  return share_out(grid.parts(), [=](int64_t task) { write_region(job, grid.part(task)); });
 }
 
 // Regions cannot fold, and those of a huge array would take longer than its few tiles.
@@ -126,16 +126,10 @@ bool adds_by_cell(const BoxJob& job) {
 
 }  // namespace
 
-std::vector<Work> box_work(const BoxJob& job, int64_t threads) {
-  std::vector<Work> works;
-  if (job.gather) {
-    works.push_back(job.ordered ? load_winners(job) : by_tile(job));
-  } else if (job.add && adds_by_cell(job)) {
-    works.push_back(add_by_cell(job));
-  } else {
-    works.push_back(job.ordered || job.add || job.fresh ? by_region(job, threads) : by_tile(job));
-  }
-  return works;
+Works box_work(const BoxJob& job, int64_t threads) {
+  if (job.gather) return {job.ordered ? load_winners(job) : by_tile(job)};
+  if (job.add && adds_by_cell(job)) return {add_by_cell(job)};
+  return {job.ordered || job.add || job.fresh ? by_region(job, threads) : by_tile(job)};
 }
 
 }  // namespace jax_tiles::cpu

@@ -1,6 +1,7 @@
 // Operations on packed sequences on the CPU.
 #include <memory>
 
+#include "cpu/copies.h"
 #include "cpu/runs.h"
 #include "cpu/work.h"
 
@@ -10,8 +11,9 @@ namespace {
 // Finding a share takes as long as moving this many bytes.
 constexpr int kShareCost = 256;
 
-// Shares shorter than this are filled all at once and then copied over, which saves up to 30%.
-constexpr int64_t kMaxPrefilledShare = 1024;
+// Shares and heads shorter than this are filled all at once and then copied over. On shares of a
+// few rows that saves 15 to 30%.
+constexpr int64_t kMaxPrefilledBytes = 1024;
 
 struct PlannedRowJob {
   RowJob job;
@@ -53,7 +55,7 @@ template <bool Gather>
   if (inner.empty()) return;
 
   const Interval bytes{job.divided_byte(sequences, inner.begin), job.divided_byte(sequences, last)};
-  if (Gather && bytes.size() < inner.size() * kMaxPrefilledShare) {
+  if (Gather && bytes.size() < inner.size() * kMaxPrefilledBytes) {
     fill_bytes(job.dst + job.padded_at(item) + bytes.begin, bytes.size(), job.fill);
     for (int share = inner.begin; share < inner.end; ++share) {
       const auto [dst, src, write, read] = job.transfer(item, sequences, share);
@@ -77,36 +79,44 @@ Work copy_shares(const SharedJob& planned, bool gaps_only) {
   });
 }
 
-// `Bytes` is the size of a head if it is known, and else 0.
-template <int Bytes>
-void copy_head(const RowJob& job, const Item& item, int number, TileRows tile, int64_t head) {
-  const int64_t size = Bytes ? Bytes : job.head_bytes, pitch = job.row_bytes;
-  const auto [packed, padded] = job.head_at(item, number, tile, head, 0);
-  std::byte* dst = job.dst + (job.gather ? padded : packed);
-  const std::byte* src = job.src.data + (job.gather ? packed : padded);
-  const int64_t dst_step = job.gather ? size : pitch, src_step = job.gather ? pitch : size;
-  for (int row = 0; row < tile.rows; ++row)
-    copy_bytes(dst + row * dst_step, src + row * src_step, size);
-  if (job.gather) fill_bytes(dst + tile.rows * size, (job.rows - tile.rows) * size, job.fill);
+// Moves some heads of a head-major tile.
+void copy_heads_of(const RowJob& job, const Item& item, int number, TileRows tile, Interval heads) {
+  const auto [packed, padded] = job.head_at(item, number, tile, heads.begin, 0);
+  const auto loop = [&](int64_t count, int64_t packed_step, int64_t padded_step) {
+    return job.gather ? Loop{count, padded_step, packed_step}
+                      : Loop{count, packed_step, padded_step};
+  };
+  const int64_t size = job.head_bytes, tile_head = job.rows * size;
+  if (job.gather && tile.rows < job.rows) {
+    if (tile_head < kMaxPrefilledBytes) {
+      fill_bytes(job.dst + padded, heads.size() * tile_head, job.fill);
+    } else {
+      for (int64_t head = 0, live = tile.rows * size; head < heads.size(); ++head) {
+        fill_bytes(job.dst + padded + head * tile_head + live, tile_head - live, job.fill);
+      }
+    }
+  }
+  if (tile.rows == 0) return;
+  Nest nest(size);
+  nest.add_outer_loop(loop(tile.rows, job.row_bytes, size), 1);
+  nest.add_outer_loop(loop(heads.size(), size, tile_head), 1);
+  const Origin at = job.gather ? Origin{padded, packed} : Origin{packed, padded};
+  copying().kernel_for(nest.run_bytes)(job.dst, job.src.data, {&at, 1}, nest, nullptr);
 }
 
 Work copy_heads(const SharedJob& planned) {
   const RowJob& job = planned->job;
-  const auto copy = job.head_bytes == 1   ? copy_head<1>
-                    : job.head_bytes == 2 ? copy_head<2>
-                    : job.head_bytes == 4 ? copy_head<4>
-                    : job.head_bytes == 8 ? copy_head<8>
-                                          : copy_head<0>;
   const int64_t per_item = job.count * job.heads;
   return divide(
       job.batch.items * per_item, job.batch.items * job.padded_bytes(), [=](Interval units) {
         const RowJob& job = planned->job;
         for_each_item(job, per_item, units, [&](const Item& item, Interval part) {
+          const Sequences sequences = job.planned(item);
+          TileRows tile{};
           for (int number = part.begin / job.heads; number * job.heads < part.end; ++number) {
-            const TileRows tile = job.planned(item).tile(number);
-            const Interval heads = (part - number * job.heads) & Interval{0, job.heads};
-            for (int64_t head = heads.begin; head < heads.end; ++head)
-              copy(job, item, number, tile, head);
+            tile = sequences.tile(number, tile.sequence);
+            copy_heads_of(job, item, number, tile,
+                          (part - number * job.heads) & Interval{0, job.heads});
           }
         });
       });
@@ -139,7 +149,7 @@ void list_tiles(const RowJob& job, int32_t* sequence, int32_t* start, int32_t* r
   }
 }
 
-std::vector<Work> row_work(const RowJob& job) {
+Works row_work(const RowJob& job) {
   const int64_t words = job.batch.index_items * (job.input.count + 1);
   const auto planned = std::make_shared<PlannedRowJob>();
   planned->job = job;

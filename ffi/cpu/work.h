@@ -1,8 +1,8 @@
 // The CPU side, as the handlers see it: a job becomes tasks, which may run in any order at once.
 #pragma once
 
+#include <array>
 #include <functional>
-#include <vector>
 
 #include "geometry/box_job.h"
 #include "geometry/row_job.h"
@@ -17,6 +17,14 @@ struct Work {
   std::function<void(int64_t task)> run;
 };
 
+// A single task runs here and now. A small call would spend longer putting its job on the heap.
+template <class Run>
+Work share_out(int64_t tasks, Run run) {
+  if (tasks > 1) return {tasks, std::move(run)};
+  if (tasks == 1) run(0);
+  return {};
+}
+
 // How many tasks suit work that costs as much as moving `bytes`.
 inline int64_t count_tasks(double bytes) { return clamp<double>(bytes / kTaskBytes, 1, 1 << 20); }
 
@@ -24,12 +32,16 @@ inline int64_t count_tasks(double bytes) { return clamp<double>(bytes / kTaskByt
 template <class Run>
 Work divide(int64_t units, double bytes, Run run) {
   const int64_t each = max_of<int64_t>(ceil_div(units, count_tasks(bytes)), 1);
-  return {ceil_div(units, each),
-          [=](int64_t task) { run(Interval{task, task + 1} * each & Interval{0, units}); }};
+  return share_out(ceil_div(units, each), [=](int64_t task) {
+    run(Interval{task, task + 1} * each & Interval{0, units});
+  });
 }
 
-std::vector<Work> box_work(const BoxJob& job, int64_t threads);
-std::vector<Work> row_work(const RowJob& job);
+// A job has at most two kinds of task.
+using Works = std::array<Work, 2>;
+
+Works box_work(const BoxJob& job, int64_t threads);
+Works row_work(const RowJob& job);
 
 void plan_rows(const SequenceInput& input, int64_t items, int32_t* start, int32_t* first_tile);
 void list_tiles(const RowJob& job, int32_t* sequence, int32_t* start, int32_t* rows);

@@ -11,7 +11,7 @@
 namespace jax_tiles {
 namespace {
 
-using Works = std::vector<cpu::Work>;
+using cpu::Works;
 
 // A call that ends on another thread must wake its caller, which takes 10 us or more. So the
 // handler waits this long, a few tasks' time, for the last tasks.
@@ -68,13 +68,15 @@ template <auto Decode>
 Works boxes(const Call& call, int64_t threads) {
   const auto [job, preparation] = Decode(call);
   require(!job.plan.words, "the CPU makes its own plan");
-  return prepare(preparation, job.gather || job.fresh) ? cpu::box_work(job, threads) : Works{};
+  if (!prepare(preparation, job.gather || job.fresh)) return {};
+  return cpu::box_work(job, threads);
 }
 
 template <auto Decode>
 Works rows(const Call& call, int64_t) {
   const auto [job, preparation] = Decode(call);
-  return prepare(preparation, job.gather || job.fresh) ? cpu::row_work(job) : Works{};
+  if (!prepare(preparation, job.gather || job.fresh)) return {};
+  return cpu::row_work(job);
 }
 
 Works row_plan(const Call& call, int64_t) {
@@ -98,16 +100,12 @@ ffi::Future run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remainin
     Works works = MakeWorks(Call(operands, results, attributes), threads);
     int64_t tasks = 0;
     for (const cpu::Work& work : works) tasks += work.tasks;
-    // This thread is one of the workers, so a small job wakes no other.
-    const int64_t helpers = std::min(tasks - std::ssize(works), threads - 1);
-    if (helpers <= 0) {
-      for (const cpu::Work& work : works) {
-        for (int64_t task = 0; task < work.tasks; ++task) work.run(task);
-      }
-      return;
-    }
+    if (tasks == 0) return;
     queue = std::make_shared<Queue>(std::move(works), tasks);
-    for (int64_t i = 0; i < helpers; ++i) pool.Schedule([queue] { queue->drain(); });
+    // This thread is one of the workers.
+    for (int64_t i = 1; i < std::min(tasks, threads); ++i) {
+      pool.Schedule([queue] { queue->drain(); });
+    }
   });
   if (!queue) return finished(std::move(error));
   ffi::Future future = queue->future();
