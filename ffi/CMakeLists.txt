@@ -22,13 +22,27 @@ endfunction()
 find_python_package(jaxlib_folders jaxlib)
 find_path(XLA_INCLUDE_DIR xla/ffi/api/ffi.h HINTS ${jaxlib_folders} PATH_SUFFIXES include REQUIRED)
 
+if(JAX_TILES_CUDA)
+  # An isolated build has the compiler from NVIDIA's wheels. Any other uses the system's.
+  find_python_package(nvidia_folders nvidia)
+  find_program(wheel_nvcc nvcc PATHS ${nvidia_folders} PATH_SUFFIXES cu13/bin NO_DEFAULT_PATH)
+  if(wheel_nvcc)
+    set(CMAKE_CUDA_COMPILER "${wheel_nvcc}")
+    cmake_path(GET wheel_nvcc PARENT_PATH wheel_bin)
+    string(APPEND CMAKE_CUDA_FLAGS " -L\"${wheel_bin}/../lib\"")
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to compile for")
+  enable_language(CUDA)
+endif()
+
 nanobind_add_module(
   _jax_tiles STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   module.cc
   cpu/box_cells.cc cpu/box_segments.cc cpu/box_walk.cc cpu/boxes.cc cpu/copies.cc cpu/rows.cc
   cpu/sums.cc
   handlers/boxes.cc handlers/call.cc handlers/cpu.cc handlers/rows.cc
-  paths/box_cells.cc paths/box_copy.cc paths/box_geometry.cc paths/boxes.cc paths/rows.cc paths/runs.cc)
+  paths/box_cells.cc paths/box_copy.cc paths/box_geometry.cc paths/boxes.cc
+  paths/rows.cc paths/runs.cc)
 target_include_directories(_jax_tiles PRIVATE . include)
 target_include_directories(_jax_tiles SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 target_compile_options(_jax_tiles PRIVATE
@@ -41,21 +55,11 @@ if(JAX_TILES_SANITIZE)
 endif()
 
 if(JAX_TILES_CUDA)
-  # An isolated build has the compiler from NVIDIA's wheels. Any other uses the system's.
-  find_python_package(nvidia_folders nvidia)
-  find_program(wheel_nvcc nvcc PATHS ${nvidia_folders} PATH_SUFFIXES cu13/bin NO_DEFAULT_PATH)
-  if(wheel_nvcc)
-    set(CMAKE_CUDA_COMPILER "${wheel_nvcc}")
-    cmake_path(GET wheel_nvcc PARENT_PATH wheel_bin)
-    string(APPEND CMAKE_CUDA_FLAGS " -L\"${wheel_bin}/../lib\"")
-  endif()
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to compile for")
-  enable_language(CUDA)
-
   target_sources(
     _jax_tiles PRIVATE
     handlers/cuda.cc
-    cuda/box_add.cu cuda/box_add_few.cu cuda/box_add_piles.cu cuda/box_cells.cu cuda/box_copy.cu cuda/box_copy_flat.cu cuda/box_plan.cu cuda/device.cu
+    cuda/box_add.cu cuda/box_add_few.cu cuda/box_add_piles.cu cuda/box_cells.cu
+    cuda/box_copy.cu cuda/box_copy_flat.cu cuda/box_plan.cu cuda/device.cu
     cuda/row_copy.cu cuda/row_plan.cu cuda/row_store_warp.cu cuda/row_transpose.cu)
   target_compile_definitions(_jax_tiles PRIVATE JAX_TILES_CUDA)
 endif()

@@ -11,10 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from differential import package
 from path_calls import PATH_CALLS
 from reference import assert_same_bits, differences
-
-import jax_tiles as jt
 
 THREADS = 8
 SEEDS = 3
@@ -110,40 +109,45 @@ def memory_in_use():
     return measure
 
 
-def five_calls(x, offsets, cu_seqlens):
+def five_calls(ops, x, offsets, cu_seqlens):
     """The first result equals `x`."""
-    tiles = jt.tile_load(x, offsets, (2,))
-    x = jt.tile_store(x, tiles, offsets)
-    x = jt.ragged_store(x, jt.ragged_load(x, cu_seqlens, 8), cu_seqlens)
-    return x, jt.tile_add(x, tiles, offsets)
+    tiles = ops.tile_load(x, offsets, (2,))
+    x = ops.tile_store(x, tiles, offsets)
+    x = ops.ragged_store(x, ops.ragged_load(x, cu_seqlens, 8), cu_seqlens)
+    return x, ops.tile_add(x, tiles, offsets)
 
 
-def assert_no_growth(memory_in_use, run_round, rounds):
-    """The bounds are below what one lost block or object in each `five_calls` would add."""
-    run_round()
-    run_round()
-    before = memory_in_use()
-    steps = sum(run_round() for _ in range(rounds))
-    growth = {kind: size - before[kind] for kind, size in memory_in_use().items()}
-    bounds = {"heap bytes": 2**17 + 16 * steps, "Python objects": steps // 2, "device bytes": 2**17}
-    assert all(growth[kind] <= bounds[kind] for kind in bounds), f"{growth} in {steps} steps"
+STEPS_PER_ROUND = 200
+# Below what one lost block or object in each `five_calls` would add.
+BOUNDS_PER_STEP = {"heap bytes": 16, "Python objects": 0.5, "device bytes": 0}
+
+
+def growth_per_step(memory_in_use, implementation, jitted, rounds):
+    """The median round's, since JAX's own bookkeeping on a GPU grows and is freed in bursts."""
+    step = functools.partial(five_calls, package(implementation))
+    start = jnp.ones((16, 128))
+    indices = [(np.int32([[i], [7]]), np.int32([0, i, 16])) for i in range(16)]
+    if jitted:
+        # Without command buffers, every call reaches its handler.
+        step = jax.jit(step, compiler_options={"xla_gpu_enable_command_buffer": ""})
+        indices = jax.device_put(indices)
+
+    readings = []
+    for _ in range(rounds + 1):
+        x = start
+        for turn in range(STEPS_PER_ROUND):
+            x, _ = step(x, *indices[turn % len(indices)])
+        assert_same_bits(x, start)
+        readings.append(memory_in_use())
+    return {
+        kind: np.median(np.diff([reading[kind] for reading in readings])) / STEPS_PER_ROUND
+        for kind in BOUNDS_PER_STEP
+    }
 
 
 @pytest.mark.parametrize(("jitted", "calls"), [(True, 100_000), (False, 10_000)])
-def test_memory_does_not_grow_with_calls(memory_in_use, jitted, calls):
-    steps_per_round = 200
-    # Without command buffers, every call reaches its handler.
-    options = {"xla_gpu_enable_command_buffer": ""}
-    step = jax.jit(five_calls, compiler_options=options) if jitted else five_calls
-    start = jnp.ones((16, 128))
-    indices = [(np.int32([[i], [7]]), np.int32([0, i, 16])) for i in range(16)]
-    indices = jax.device_put(indices) if jitted else indices
-
-    def run_round():
-        x = start
-        for turn in range(steps_per_round):
-            x, _ = step(x, *indices[turn % len(indices)])
-        assert_same_bits(x, start)
-        return steps_per_round
-
-    assert_no_growth(memory_in_use, run_round, calls // 5 // steps_per_round)
+def test_memory_grows_no_more_than_with_plain_jax(memory_in_use, jitted, calls):
+    ours = growth_per_step(memory_in_use, "ffi", jitted, calls // 5 // STEPS_PER_ROUND)
+    plain = growth_per_step(memory_in_use, "xla", jitted, 10)
+    for kind, bound in BOUNDS_PER_STEP.items():
+        assert ours[kind] <= max(plain[kind], 0) + bound, f"{ours}, and {plain} without the kernels"

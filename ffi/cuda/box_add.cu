@@ -198,6 +198,8 @@ class Sums {
 
   __device__ __forceinline__ void add_overhangs(int first, int group, unsigned near) {
     const Cell<Rank>& cell = owner_.state.cell;
+    const Piece interior = find_interior(job_, owner_.launch.cells, cell);
+    if (interior.rows.size() == cell.rows && interior.bytes.size() == cell.width) return;
     const TileList<Rank> tiles = job_.list(cell.item);
     const bool own =
         near >> owner_.lane & 1 &&
@@ -209,6 +211,10 @@ class Sums {
       for (int index = 0; index < kVectors * kElements; ++index) {
         Place element = place(first, index / kElements);
         element.byte += index % kElements * kBytes;
+        const auto has = [&](const auto& part) {
+          return part.rows.contains(element.row) && part.bytes.contains(element.byte);
+        };
+        if (!__any_sync(kAllLanes, has(list_.outline[piece]) && !has(interior))) continue;
 
         const Sum extra =
             overhang_at(job_, owner_.launch.cells, owner_.state, piece, element, format_);

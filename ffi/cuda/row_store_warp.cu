@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, 12)
   } else if (threadIdx.x == 32) {
     for (int stage = 0; stage < pipeline.stages; ++stage) {
       ptx::mbarrier_init(&full[stage], 1);
-      ptx::mbarrier_init(&empty[stage], 1);
+      ptx::mbarrier_init(&empty[stage], kWitnessedArrivals);
     }
     fence_stage();  // The copy engine must see the barriers initialized.
   }
@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kThreads, 12)
     });
   } else if (threadIdx.x >= 32) {
     for_each_part([&](const Part& part, int stage, std::byte* data, int lap) {
-      store_tile(
+      store_tile<Witnesses::kAllLanes>(
           dst, data, part.target, [&] { await(&full[stage], lap); },
           [&] { ptx::mbarrier_arrive(&empty[stage]); });
     });

@@ -24,12 +24,6 @@ __device__ __forceinline__ typename Format::Stored plus(Format format, typename 
   return is_neutral(sum) ? old : format.narrow(format.widen(old) + sum);
 }
 
-template <class Format>
-__device__ __forceinline__ typename Format::Sum load_widened(Format format, Source source,
-                                                             int64_t offset) {
-  return format.widen(*reinterpret_cast<const typename Format::Stored*>(source.data + offset));
-}
-
 // The plan's records, in groups of kPileTiles. A group whose tiles all have one box is a pile, and
 // is summed beforehand, in parallel with the others.
 struct Piles {

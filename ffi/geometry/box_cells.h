@@ -182,6 +182,26 @@ JAX_TILES_HOST_DEVICE Piece cut_piece(const BoxJobOf<Rank>& job, const Cells<Ran
           {static_cast<int>(bytes.begin), static_cast<int>(bytes.end)}};
 }
 
+// The elements of a cell that are on no border of a tiled axis, as its rows and bytes.
+template <int Rank>
+JAX_TILES_HOST_DEVICE Piece find_interior(const BoxJobOf<Rank>& job, const Cells<Rank>& cells,
+                                          const Cell<Rank>& cell) {
+  Box<Rank> interior;
+  job.boxes.for_axes(0, [&](int d) {
+    const auto& axis = job.boxes.axis[d];
+    const int border = axis.column >= 0;
+    interior.span[d] =
+        cell.region.span[d] & Range<IntFor<Rank>>{border, axis.size[kArray] - border};
+  });
+  return job.boxes.empty(interior) ? Piece{} : cut_piece(job, cells, cell, 0, interior);
+}
+
+template <class Format>
+JAX_TILES_HOST_DEVICE typename Format::Sum load_widened(Format format, Source source,
+                                                        int64_t offset) {
+  return format.widen(*reinterpret_cast<const typename Format::Stored*>(source.data + offset));
+}
+
 // Under edge, whether a tile that overlaps the cell overhangs a border on which the cell lies.
 template <int Rank>
 JAX_TILES_HOST_DEVICE bool overhangs(const Boxes<Rank>& boxes, const Cell<Rank>& cell,
@@ -220,24 +240,42 @@ struct Overhang {
     });
   }
 
-  // Sums every `lanes`th of them, but for the one that landed.
+  // Sums the share of one of `lanes` callers, but for the one that landed.
   template <class Format>
   JAX_TILES_HOST_DEVICE typename Format::Sum sum(const BoxJobOf<Rank>& job, Format format, int lane,
                                                  int lanes) const {
     auto sum = neutral_sum<typename Format::Sum>();
+    if (count == 1) return sum;
+    // Lines along the longest side need no division, so their loads overlap.
+    int longest = 0;
+    Int length = 0;
+    int64_t stride = 0;
+    job.boxes.for_axes(0, [&](int d) {
+      if (steps.span[d].size() <= length) return;
+      longest = d, length = steps.span[d].size(), stride = job.boxes.axis[d].tile_stride;
+    });
     JAX_TILES_ROLLED
-    for (Int index = count > 1 ? lane : 1; index < count; index += lanes) {
-      int64_t at = 0;
-      Int rest = index;
+    for (Int line = 0; line * length < count; ++line) {
+      int64_t first = 0;
+      Int rest = line;
       job.boxes.for_axes(0, [&](int d) {
-        const Range<Int> span = steps.span[d];
-        if (span.size() == 1) return;
-        at += (span.begin + rest % span.size()) * job.boxes.axis[d].tile_stride;
-        rest /= span.size();
+        Int step = steps.span[d].begin;
+        if (d != longest && rest > 0)
+          step += rest % steps.span[d].size(), rest /= steps.span[d].size();
+        first += step * job.boxes.axis[d].tile_stride;
       });
-      if (at != 0)
-        sum += format.widen(
-            *reinterpret_cast<const typename Format::Stored*>(job.src.data + (landed + at)));
+      constexpr int kAtOnce = 8;
+      JAX_TILES_ROLLED
+      for (Int step = lane; step < length; step += kAtOnce * lanes) {
+        typename Format::Sum value[kAtOnce];
+        for (int i = 0; i < kAtOnce; ++i) {
+          const int64_t at = first + (step + i * lanes) * stride;
+          value[i] = step + i * lanes < length && at != 0
+                         ? load_widened(format, job.src, landed + at)
+                         : neutral_sum<typename Format::Sum>();
+        }
+        for (const auto each : value) sum += each;
+      }
     }
     return sum;
   }

@@ -14,7 +14,7 @@ constexpr int kResidentOwners = 3072;
 // With fewer owners, or more bytes for each, the last of them hold up the end.
 constexpr int kLeastAddOwners = 16384, kMostOwnerBytes = 20000;
 // A mean at which a cell's pieces nearly always fit in one list.
-constexpr double kMostMeanPieces = 24;
+constexpr double kMostMeanPieces = 24, kLeastPiecesToSplit = 8;
 
 // The expected number of pairs of a tile and a cell that it touches.
 double count_pieces(const BoxJob& job, const CellShape& shape) {
@@ -117,6 +117,15 @@ CellPath choose_warp_cells(const BoxJob& job) {
   path.slice_elements =
       round_up(job.array_bytes[kArray] / job.number.bytes, kVectorBytes) + kVectorBytes;
   if (!path.shape.sparse) path.slices = choose_slices(job, path);
+  // A small job is as slow as its busiest warp, so it takes smaller cells than the lanes could
+  // hold.
+  for (int vectors = chunk / 2; vectors >= 32 && path.slices == 1; vectors /= 2) {
+    const int64_t owners = path.shape.owners(job);
+    if (2 * owners > kResidentOwners ||
+        count_pieces(job, path.shape) < kLeastPiecesToSplit * owners)
+      break;
+    path = choose_cells(job, vectors);
+  }
   // Under a deep sum, `dst` would leave the cache again before its turn.
   path.prefetches = !job.fresh && path.slices == 1 && (path.shifting || moved <= 2 * array);
   return path;

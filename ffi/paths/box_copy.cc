@@ -13,10 +13,14 @@ constexpr int kGroupBits = 2;
 // Overlap hides a part of an ordered block's bytes, so it takes more: 4% faster on random overlaps.
 constexpr int kOrderedBlockBytes = 32768, kOverlappedBlockBytes = 40960;
 
+// Such rows run near the limit one by one, and then lose nothing at other offsets than 0.
+constexpr int kLeastUnjoinedRowBytes = 64;
+
 Panel find_panel(const BoxJob& job) {
   const Boxes<kAnyRank>& boxes = job.boxes;
   Panel panel{1, 1, row_pitch(job, kArray)};
-  if (job.row_bytes >= kCacheLineBytes || !fits_unrolled(job, job.tiles() * job.rows.value()))
+  if (job.row_bytes >= kLeastUnjoinedRowBytes ||
+      !fits_unrolled(job, job.tiles() * job.rows.value()))
     return panel;
   for (int d = 0; d + 1 < boxes.rank; ++d) {
     const auto& axis = boxes.axis[d];
@@ -60,10 +64,10 @@ CopyPath choose_copy(const BoxJob& job) {
                 common_alignment(address_of(job.dst), edges), block_bytes);
   tiling.runs_per_block = std::max(tiling.runs_per_block >> group_bits, 1) << group_bits;
 
-  // Neighbours in the array's order complete each other's sectors, and a small job stays in the
-  // cache.
+  // Neighbours in the array's order complete each other's sectors, unless extents part them, and a
+  // small job stays in the cache.
   const bool fetches_edges = !job.gather && job.batch.items * tiles_bytes(job) > 4 * kMiB &&
-                             !(job.plan.words && has_neighbours(job, panel));
+                             !(job.plan.words && !job.boxes.extents && has_neighbours(job, panel));
   return {tiling, panel, group_bits, grain, fetches_edges};
 }
 

@@ -3,8 +3,9 @@
 namespace jax_tiles {
 namespace {
 
-// Two rounds of a warp's search cost less than any plan, and 32 more than one does.
-constexpr int kAlwaysScanned = 64, kMostScanned = 1024;
+// A warp's search takes 32 tiles a round. Two rounds cost less than any plan, and eight as much. A
+// block, or a slice with much to add, can hide a longer search.
+constexpr int kAlwaysScanned = 64, kMostScannedByWarp = 256, kMostScanned = 1024;
 
 // Without a plan, each of `scans` warps reads `tiles` offsets. A plan takes as long as two million
 // such reads, and more of them hide behind a long copy.
@@ -21,7 +22,8 @@ bool wants_plan(const BoxJob& job) {
   if (job.add || job.fresh) {
     const CellPath path = choose_warp_cells(job);
     const double owners = static_cast<double>(path.shape.owners(job)) * path.slices;
-    const bool cheap = scanning_is_cheaper(job, owners, ceil_div(count, path.slices));
+    const bool cheap = (path.slices > 1 || count <= kMostScannedByWarp) &&
+                       scanning_is_cheaper(job, owners, ceil_div(count, path.slices));
     if (job.add) return !cheap;
     if (!cheap && zeroes_by_cell(job, path)) return true;
   }

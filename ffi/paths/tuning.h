@@ -2,16 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
 #include "jax_tiles/arithmetic.cuh"
 
 namespace jax_tiles {
-
-inline int64_t tune(const char* name, int64_t value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
 
 inline constexpr int64_t kMiB = 1 << 20;
 inline constexpr int kSectorBytes = 32, kCacheLineBytes = 128;

@@ -17,7 +17,7 @@ __global__ void store_warp_kernel(const __grid_constant__ jt::PackedRows dst,
   __shared__ cuda::barrier<cuda::thread_scope_block> full[kStages], empty[kStages];
   if (threadIdx.x < kStages) {
     init(&full[threadIdx.x], 32);
-    init(&empty[threadIdx.x], 1);
+    init(&empty[threadIdx.x], jt::kWitnessedArrivals);
   }
   __syncthreads();  // Both warps use the barriers.
 
@@ -33,7 +33,7 @@ __global__ void store_warp_kernel(const __grid_constant__ jt::PackedRows dst,
       jt::fence_stage();  // TMA must see these stores.
       (void)full[slot].arrive();
     } else {
-      jt::store_tile(
+      jt::store_tile<jt::Witnesses::kAllLanes>(
           dst, stage, targets[first + turn], [&] { full[slot].wait_parity(lap % 2); },
           [&] { (void)empty[slot].arrive(); });
     }

@@ -116,18 +116,29 @@ __device__ __forceinline__ void copy_live_rows(int lane, const PackedRows& dst,
 
 }  // namespace detail
 
+// compute-sanitizer's racecheck follows an mbarrier only for the lanes that use it themselves, and
+// not through a warp sync. With witnesses, each lane repeats the elected lane's `wait()`, which
+// then returns at once, and calls `release()` before it does: kWitnessedArrivals calls in all.
+enum class Witnesses { kNone, kAllLanes };
+inline constexpr int kWitnessedArrivals = 33;
+
 // Stores one tile. All 32 lanes of one warp call this with the same arguments.
 //
 // `stage` is in shared memory, aligned to kStageAlignment. Only the elected lane calls `wait()`,
 // which returns once the stage is full, and `release()`, after which it may be overwritten. The
 // live rows must lie in the array; heads past its last are skipped.
-template <class Wait, class Release>
+template <Witnesses kWitnesses = Witnesses::kNone, class Wait, class Release>
 __device__ __forceinline__ void store_tile(const PackedRows& dst, const void* stage,
                                            TileTarget target, Wait wait, Release release) {
   namespace cg = cooperative_groups;
   const auto warp = cg::tiled_partition<32>(cg::this_thread_block());
+  constexpr bool kWitnessed = kWitnesses == Witnesses::kAllLanes;
 #if __CUDA_ARCH__ >= 900
   if (dst.has_map && target.live_rows == dst.shape.tile_rows) {
+    if constexpr (kWitnessed) {
+      warp.sync();  // No lane arrives for this tile before the last one is released.
+      release();
+    }
     cg::invoke_one(warp, [&] {
       namespace ptx = cuda::ptx;
       wait();
@@ -142,7 +153,9 @@ __device__ __forceinline__ void store_tile(const PackedRows& dst, const void* st
 #endif
   cg::invoke_one(warp, wait);
   warp.sync();  // No lane reads the stage before the elected one has seen it full.
+  if constexpr (kWitnessed) wait();
   detail::copy_live_rows(warp.thread_rank(), dst, static_cast<const std::byte*>(stage), target);
+  if constexpr (kWitnessed) release();
   warp.sync();  // The stage is not released while a lane still reads it.
   cg::invoke_one(warp, release);
 }
