@@ -1,17 +1,15 @@
 """Packed sequences: to and from tiles, and to and from a padded batch."""
 
-import functools
 from typing import Any, Literal, NamedTuple
 
 import jax
 
-from jax_tiles import _data, _fill, _indices, _options
+from jax_tiles import _data, _fill, _options
 from jax_tiles._data import Leaf, PyTree
-from jax_tiles._indices import Indices
 from jax_tiles._kernels import Layout
 from jax_tiles._options import Implementation
 from jax_tiles._row_primitives import row_gather, row_plan, row_scatter, tiles_shape
-from jax_tiles._value_rules import enforce, lengths_fit, ordered_offsets, sequences_fit, tiles_fit
+from jax_tiles._sequences import Sequences
 
 
 class TileTable(NamedTuple):
@@ -57,7 +55,7 @@ def ragged_load(
     Returns:
       Tiles `[num_tiles, tile_rows, ...]`, in the order of the sequences.
     """
-    sequences = _Sequences.parse(cu_seqlens, lengths)
+    sequences = Sequences.parse(cu_seqlens, lengths)
     tile_rows = _options.size("tile_rows", tile_rows, least=1)
     num_tiles = _optional_count(num_tiles)
     layout = _tile_layout(head_major)
@@ -82,7 +80,7 @@ def ragged_store(
     `jax.ShapeDtypeStruct`, for a new array that is zero elsewhere; or a pytree of those. The other
     arguments are those of `ragged_load`.
     """
-    sequences = _Sequences.parse(cu_seqlens, lengths)
+    sequences = Sequences.parse(cu_seqlens, lengths)
     layout = _tile_layout(head_major)
     result = _ragged_store(
         _data.for_jit("dst", dst, may_be_new=True),
@@ -106,7 +104,7 @@ def tile_table(
     num_tiles: int | None = None,
 ) -> TileTable:
     """The tiles that `ragged_load` would cut from `total_rows` rows, for use in other kernels."""
-    sequences = _Sequences.parse(cu_seqlens, lengths)
+    sequences = Sequences.parse(cu_seqlens, lengths)
     tile_rows = _options.size("tile_rows", tile_rows, least=1)
     total_rows = _options.size("total_rows", total_rows)
     num_tiles = _optional_count(num_tiles)
@@ -130,7 +128,7 @@ def unpack(
     `padding_side` is where `fill_value` goes. `truncate=True` allows longer sequences, which lose
     their rows on that side. The other arguments are those of `ragged_load`.
     """
-    sequences = _Sequences.parse(cu_seqlens, lengths)
+    sequences = Sequences.parse(cu_seqlens, lengths)
     max_length = _options.size("max_length", max_length)
     layout = _padded_layout(padding_side)
     truncate = _options.flag("truncate", truncate)
@@ -156,7 +154,7 @@ def pack(
 
     This is the transpose of `unpack`, and takes its arguments. Rows that get no value are zero.
     """
-    sequences = _Sequences.parse(cu_seqlens, lengths)
+    sequences = Sequences.parse(cu_seqlens, lengths)
     total_rows = _options.size("total_rows", total_rows)
     truncate = _options.flag("truncate", truncate)
     packed = _pack(
@@ -171,79 +169,6 @@ def pack(
             packed, total_rows, max_length=None if truncate else leaf.shape[1]
         )
     return packed
-
-
-class _Sequences(NamedTuple):
-    """The index arguments. Their values are checked after the launch, which any values survive."""
-
-    cu_seqlens: Indices
-    lengths: Indices | None
-
-    @classmethod
-    def parse(cls, cu_seqlens: Any, lengths: Any) -> "_Sequences":
-        cu_seqlens = _indices.parse("cu_seqlens", cu_seqlens)
-        lengths = _indices.parse_optional("lengths", lengths)
-        if cu_seqlens.ndim != 1 or cu_seqlens.shape[0] == 0:
-            raise ValueError(
-                f"cu_seqlens has shape {cu_seqlens.shape}; pass [S + 1] offsets for S sequences, "
-                "and use jax.vmap for a batch of them."
-            )
-        sequences = cls(cu_seqlens, lengths)
-        if lengths is not None and lengths.shape != (sequences.size,):
-            raise ValueError(
-                f"lengths has shape {lengths.shape}, but cu_seqlens of shape {cu_seqlens.shape} "
-                f"has {sequences.size} sequences; pass one length for each."
-            )
-        return sequences
-
-    @property
-    def size(self) -> int:
-        return self.cu_seqlens.shape[0] - 1
-
-    def for_jit(self) -> "_Sequences":
-        return _Sequences(*map(_indices.for_jit, self))
-
-    def to_int32(self) -> "_Sequences":
-        return _Sequences(*map(_indices.to_int32, self))
-
-    def most_tiles(self, total_rows: int, tile_rows: int) -> int:
-        nonempty = jax.core.min_dim(self.size, total_rows)
-        return nonempty + (total_rows - nonempty) // tile_rows
-
-    def enforce(
-        self,
-        result: PyTree,
-        total_rows: int,
-        tile_rows: int = 1,
-        num_tiles: int | None = None,
-        max_length: int | None = None,
-    ) -> PyTree:
-        sizes = (total_rows, tile_rows, num_tiles, max_length)
-        given = [_indices.fetch(values) for values in self if values is not None]
-        frozen = [_indices.freeze(values) for values in given]
-        if None in frozen:
-            return _enforce(result, sizes, *given)
-        _enforce_once(sizes, *frozen)
-        return result
-
-
-def _enforce(result: PyTree, sizes: Any, cu: Indices, lengths: Indices | None = None) -> PyTree:
-    total_rows, tile_rows, num_tiles, max_length = sizes
-    given = {} if lengths is None else {"lengths": lengths}
-    result = enforce(result, ordered_offsets, "cu_seqlens", cu, total_rows)
-    if given:
-        result = enforce(result, lengths_fit, "lengths", lengths, cu_seqlens=cu)
-    if num_tiles is not None:
-        result = enforce(result, tiles_fit, "cu_seqlens", cu, tile_rows, num_tiles, **given)
-    if max_length is not None:
-        result = enforce(result, sequences_fit, "cu_seqlens", cu, max_length, **given)
-    return result
-
-
-@functools.lru_cache(maxsize=32)
-def _enforce_once(sizes: Any, *frozen: _indices.Frozen) -> None:
-    """Each layer of a model passes the same values, and checking them costs more than a launch."""
-    _enforce(None, sizes, *(values.thaw() for values in frozen))
 
 
 def _first_leaf(data: PyTree) -> list[Any]:
@@ -281,7 +206,7 @@ def _check_packed(leaves: list[Leaf]) -> None:
 
 def _gather(
     x: PyTree,
-    sequences: _Sequences,
+    sequences: Sequences,
     layout: Layout,
     count: int | None,
     rows: int,
@@ -304,7 +229,7 @@ def _staged_gather(name: str) -> Any:
     @_options.staged(name, "layout", "count", "rows", "fill", "implementation")
     def gather(
         x: PyTree,
-        sequences: _Sequences,
+        sequences: Sequences,
         *,
         layout: Layout,
         count: int | None,
@@ -339,7 +264,7 @@ _unpack = _staged_gather("unpack")
 
 def _scatter(
     pairs: list[tuple[Leaf, Leaf]],
-    sequences: _Sequences,
+    sequences: Sequences,
     layout: Layout,
     implementation: Implementation,
 ) -> list[jax.Array]:
@@ -368,7 +293,7 @@ def _scatter(
 def _ragged_store(
     dst: PyTree,
     tiles: PyTree,
-    sequences: _Sequences,
+    sequences: Sequences,
     *,
     layout: Layout,
     implementation: Implementation,
@@ -393,7 +318,7 @@ def _ragged_store(
 @_options.staged("pack", "total_rows", "layout", "implementation")
 def _pack(
     padded: PyTree,
-    sequences: _Sequences,
+    sequences: Sequences,
     *,
     total_rows: int,
     layout: Layout,
@@ -413,7 +338,7 @@ def _pack(
 
 @_options.staged("tile_table", "total_rows", "count", "rows")
 def _tile_table(
-    sequences: _Sequences, *, total_rows: int, count: int | None, rows: int
+    sequences: Sequences, *, total_rows: int, count: int | None, rows: int
 ) -> TileTable:
     count = sequences.most_tiles(total_rows, rows) if count is None else count
     columns = row_plan(

@@ -5,6 +5,7 @@
 
 #include "cpu/box_plan.h"
 #include "cpu/sums.h"
+#include "geometry/box_overhang.h"
 #include "paths/boxes.h"
 
 namespace jax_tiles::cpu {

@@ -8,7 +8,7 @@
 namespace jax_tiles::cpu {
 namespace {
 
-// Finding a share takes as long as moving this many bytes.
+// Finding a share, or a tile, takes as long as moving this many bytes.
 constexpr int kShareCost = 256;
 
 // Shares and heads shorter than this are filled all at once and then copied over. On shares of a
@@ -107,19 +107,19 @@ void copy_heads_of(const RowJob& job, const Item& item, int number, TileRows til
 Work copy_heads(const SharedJob& planned) {
   const RowJob& job = planned->job;
   const int64_t per_item = job.count * job.heads;
-  return divide(
-      job.batch.items * per_item, job.batch.items * job.padded_bytes(), [=](Interval units) {
-        const RowJob& job = planned->job;
-        for_each_item(job, per_item, units, [&](const Item& item, Interval part) {
-          const Sequences sequences = job.planned(item);
-          TileRows tile{};
-          for (int number = part.begin / job.heads; number * job.heads < part.end; ++number) {
-            tile = sequences.tile(number, tile.sequence);
-            copy_heads_of(job, item, number, tile,
-                          (part - number * job.heads) & Interval{0, job.heads});
-          }
-        });
-      });
+  const double bytes = job.batch.items * (job.padded_bytes() + double{kShareCost} * job.count);
+  return divide(job.batch.items * per_item, bytes, [=](Interval units) {
+    const RowJob& job = planned->job;
+    for_each_item(job, per_item, units, [&](const Item& item, Interval part) {
+      const Sequences sequences = job.planned(item);
+      TileRows tile{};
+      for (int number = part.begin / job.heads; number * job.heads < part.end; ++number) {
+        tile = sequences.tile(number, tile.sequence);
+        copy_heads_of(job, item, number, tile,
+                      (part - number * job.heads) & Interval{0, job.heads});
+      }
+    });
+  });
 }
 
 }  // namespace

@@ -2,15 +2,14 @@
 #pragma once
 
 #include "cuda/launch.cuh"
+#include "cuda/row_gaps.cuh"
 #include "cuda/row_plan.cuh"
-#include "cuda/zero.cuh"
+
 #include "paths/rows.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
 
-// In dividing the search for gaps, a sequence weighs as much as this many bytes.
-inline constexpr int kGapSearchWeight = 512;
 // Enough to zero at the speed of memory, and too few to delay the copy.
 inline constexpr int kZeroingWarps = 1024;
 
@@ -43,41 +42,6 @@ struct RowBlock {
   int number;  // among the item's copying blocks; negative if it only zeroed
 };
 
-__device__ __forceinline__ void zero_gaps(const RowJob& job, const RowBlock& block, Interval span) {
-  const int lane = threadIdx.x % 32;
-  const auto key = [&](int share) {
-    return job.divided_byte(block.sequences, share) + int64_t{kGapSearchWeight} * share;
-  };
-  int first = count_passing(job.shares(), [&](int share) { return key(share) <= span.begin; }) - 1;
-  constexpr int kSkipped = 8 * 32;
-  for (int looked = first; first < job.shares() && key(first) < span.end; first += 32) {
-    // Gaps are rare, so many shares are ruled out at once.
-    if (first >= looked && job.shares() > 32) {
-      bool any = false;
-#pragma unroll
-      for (int i = 0; i < kSkipped; i += 32)
-        any |= job.has_gap(block.sequences, min_of(first + i + lane, job.shares() - 1));
-      looked = first + kSkipped;
-      if (!__any_sync(kAllLanes, any)) {
-        first = looked - 32;
-        continue;
-      }
-    }
-    for (int side = 0; side <= (job.padding == Padding::kLeft); ++side) {
-      Interval gap{};
-      if (first + lane < job.shares()) {
-        const RowJob::Transfer share = job.transfer(block.item, block.sequences, first + lane);
-        // Under left padding, the rows before the live ones are lost to truncation.
-        gap = (side == 0 ? Interval{share.read.end, share.write.end}
-                         : Interval{0, share.read.begin}) &
-              (span - key(first + lane));
-        gap = gap + share.dst;
-      }
-      zero_together(job.dst, gap);
-    }
-  }
-}
-
 // `plan` is shared memory for the block's own plan, if the job has none.
 template <int Threads>
 __device__ __forceinline__ RowBlock begin_row_block(const RowJob& job, const RowBlocks& blocks,
@@ -101,7 +65,7 @@ __device__ __forceinline__ RowBlock begin_row_block(const RowJob& job, const Row
   }
   if (block.number < 0) {
     const int64_t warp = number * (Threads / 32) + threadIdx.x / 32;
-    zero_gaps(job, block, Interval{warp, warp + 1} * blocks.zeroing_span);
+    zero_gaps(job, block.item, block.sequences, Interval{warp, warp + 1} * blocks.zeroing_span);
   }
   return block;
 }

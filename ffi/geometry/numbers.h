@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "jax_tiles/arithmetic.cuh"
+#include "jax_tiles/run.cuh"
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -109,6 +109,12 @@ struct BFloat16 {
 template <class Sum>
 JAX_TILES_HOST_DEVICE Sum neutral_sum() {
   return static_cast<Sum>(-Sum{0});
+}
+
+template <class Format>
+JAX_TILES_HOST_DEVICE typename Format::Sum load_widened(Format format, Source source,
+                                                        int64_t offset) {
+  return format.widen(*reinterpret_cast<const typename Format::Stored*>(source.data + offset));
 }
 
 // A dtype, as far as adding goes. A complex number is two real ones.
