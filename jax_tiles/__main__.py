@@ -73,6 +73,8 @@ def _run(update: Callable[..., jax.Array], job: Job) -> tuple[np.ndarray, float]
     operands = jax.device_put(job.operands)
     dst = compiled(jnp.full(job.dst.shape, np.nan, job.dst.dtype), *operands)
     result = np.array(dst)
+    # The first call on its own result may compile again, or copy what was just read.
+    dst = compiled(dst, *operands).block_until_ready()
     start = time.perf_counter()
     for _ in range(_TIMED_CALLS):
         dst = compiled(dst, *operands)

@@ -92,7 +92,9 @@ def fetch(indices: Indices | None) -> Indices | None:
     if not isinstance(indices, jax.Array) or isinstance(indices, jax.core.Tracer):
         return indices
     if indices.is_fully_addressable or indices.is_fully_replicated:
-        return np.asarray(indices)
+        # As explicit as jax.device_get, which takes several times as long.
+        with jax.transfer_guard_device_to_host("allow"):
+            return np.asarray(indices)
     return indices
 
 
