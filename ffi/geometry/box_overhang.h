@@ -57,42 +57,23 @@ struct Overhang {
     });
   }
 
-  // Sums the share of one of `lanes` callers, but for the one that landed.
+  // Sums every `lanes`th of them, but for the one that landed. Kept plain: even out of line, the
+  // registers that this takes are lost to the kernel that calls it.
   template <class Format>
   JAX_TILES_HOST_DEVICE typename Format::Sum sum(const BoxJobOf<Rank>& job, Format format, int lane,
                                                  int lanes) const {
     auto sum = neutral_sum<typename Format::Sum>();
-    if (count == 1) return sum;
-    // Lines along the longest side need no division, so their loads overlap.
-    int longest = 0;
-    Int length = 0;
-    int64_t stride = 0;
-    job.boxes.for_axes(0, [&](int d) {
-      if (steps.span[d].size() <= length) return;
-      longest = d, length = steps.span[d].size(), stride = job.boxes.axis[d].tile_stride;
-    });
     JAX_TILES_ROLLED
-    for (Int line = 0; line * length < count; ++line) {
-      int64_t first = 0;
-      Int rest = line;
+    for (Int index = count > 1 ? lane : 1; index < count; index += lanes) {
+      int64_t at = 0;
+      Int rest = index;
       job.boxes.for_axes(0, [&](int d) {
-        Int step = steps.span[d].begin;
-        if (d != longest && rest > 0)
-          step += rest % steps.span[d].size(), rest /= steps.span[d].size();
-        first += step * job.boxes.axis[d].tile_stride;
+        const Range<Int> span = steps.span[d];
+        if (span.size() == 1) return;
+        at += (span.begin + rest % span.size()) * job.boxes.axis[d].tile_stride;
+        rest /= span.size();
       });
-      constexpr int kAtOnce = 8;
-      JAX_TILES_ROLLED
-      for (Int step = lane; step < length; step += kAtOnce * lanes) {
-        typename Format::Sum value[kAtOnce];
-        for (int i = 0; i < kAtOnce; ++i) {
-          const int64_t at = first + (step + i * lanes) * stride;
-          value[i] = step + i * lanes < length && at != 0
-                         ? load_widened(format, job.src, landed + at)
-                         : neutral_sum<typename Format::Sum>();
-        }
-        for (const auto each : value) sum += each;
-      }
+      if (at != 0) sum += load_widened(format, job.src, landed + at);
     }
     return sum;
   }
