@@ -15,7 +15,7 @@ from jax_tiles import _kernels
 
 _TILE_ROWS, _ROW_SHAPE = 16, (8, 128)
 _TILE_SIDE = 63
-_TIMED_CALLS = 20
+_ROUNDS, _CALLS_PER_ROUND = 3, 10
 
 
 class Job(NamedTuple):
@@ -68,18 +68,20 @@ def _tile_copy(rng: np.random.Generator, scale: int) -> Job:
 
 
 def _run(update: Callable[..., jax.Array], job: Job) -> tuple[np.ndarray, float]:
-    """The result, and the bandwidth in GB/s by the wall time of back-to-back calls."""
+    """The result, and the bandwidth in GB/s by the wall time of the best round of calls."""
     compiled = jax.jit(update, donate_argnums=0, keep_unused=True)
     operands = jax.device_put(job.operands)
     dst = compiled(jnp.full(job.dst.shape, np.nan, job.dst.dtype), *operands)
     result = np.array(dst)
-    # The first call on its own result may compile again, or copy what was just read.
-    dst = compiled(dst, *operands).block_until_ready()
-    start = time.perf_counter()
-    for _ in range(_TIMED_CALLS):
-        dst = compiled(dst, *operands)
-    dst.block_until_ready()
-    return result, _TIMED_CALLS * job.bytes_moved / (time.perf_counter() - start) / 1e9
+    # The first round may compile again, or copy what was just read.
+    seconds = []
+    for _ in range(_ROUNDS):
+        start = time.perf_counter()
+        for _ in range(_CALLS_PER_ROUND):
+            dst = compiled(dst, *operands)
+        dst.block_until_ready()
+        seconds.append(time.perf_counter() - start)
+    return result, _CALLS_PER_ROUND * job.bytes_moved / min(seconds) / 1e9
 
 
 def main() -> int:
