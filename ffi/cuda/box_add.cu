@@ -46,7 +46,7 @@ __device__ __noinline__ typename Format::Sum overhang_at(const BoxJobOf<Rank>& j
 }
 
 // A lane's share of the tiles' sum over a chunk.
-template <int Rank, class Format>
+template <int Rank, class Format, bool ServesEdge>
 class Sums {
   using Stored = typename Format::Stored;
   using Sum = typename Format::Sum;
@@ -78,7 +78,7 @@ class Sums {
       if (list_.has_piles) near = add_piles(first, group, near);
       if (near == 0) continue;
       add_pieces(first, group, near);
-      if (job_.boxes.mode == Mode::kEdge) add_overhangs(first, group, near);
+      if (ServesEdge && job_.boxes.mode == Mode::kEdge) add_overhangs(first, group, near);
     }
   }
 
@@ -268,19 +268,24 @@ class Sums {
   Sum sum_[kVectors][kElements];
 };
 
+// Any more, and the sums would spill from the registers.
+constexpr int resident_blocks(int rank, int element_bytes, bool serves_edge) {
+  return element_bytes < 4 ? 5 : 5 + (rank == 2) + !serves_edge;
+}
+
 }  // namespace
 
-// Any more blocks, and the sums would spill from the registers.
-template <int Rank, class Format>
+template <int Rank, class Format, bool ServesEdge>
 __global__ void __launch_bounds__(kCellThreads,
-                                  sizeof(typename Format::Stored) < 4 || Rank > 2 ? 5 : 6)
+                                  resident_blocks(Rank, sizeof(typename Format::Stored),
+                                                  ServesEdge))
     box_add(const __grid_constant__ CellLaunch<Rank> launch, Format format,
             const __grid_constant__ Partials<Format> partials,
             const __grid_constant__ BoxJobOf<Rank> job) {
   __shared__ CellState<Rank> states[kCellWarps];
   const CellOwner<Rank> owner(job, launch, states);
   if (!owner.claim()) return;
-  Sums<Rank, Format> sums(owner, format, partials);
+  Sums<Rank, Format, ServesEdge> sums(owner, format, partials);
   // A chunk is what the lanes can hold in registers. If one list has all pieces, the chunks share
   // it.
   bool kept = false;
@@ -309,7 +314,11 @@ void add_boxes(Stream stream, const BoxJob& any_job, const CellPath& path, std::
         any_job.batch.items, any_job.array_bytes[kArray], path.slice_elements};
     const auto add = [&]<int Rank>(const BoxJobOf<Rank>& job) {
       const CellLaunch<Rank> cells(job, path, piles);
-      launch(stream, box_add<Rank, Format>, cells.grid(), cells, format, partials, job);
+      // The code for overhangs costs registers even when idle, so the common kernels come without.
+      const auto kernel = job.boxes.mode == Mode::kEdge
+                              ? box_add<Rank, Format, true>
+                              : box_add<Rank, Format, Rank >= kLargestUnrolledRank>;
+      launch(stream, kernel, cells.grid(), cells, format, partials, job);
     };
     // A lane's place in a piece is counted in the job's integers too.
     const int64_t reach = path.shape.rows * any_job.boxes.axis[path.shape.row_axis].tile_stride;
