@@ -150,4 +150,6 @@ def test_memory_grows_no_more_than_with_plain_jax(memory_in_use, jitted, calls):
     ours = growth_per_step(memory_in_use, "ffi", jitted, calls // 5 // STEPS_PER_ROUND)
     plain = growth_per_step(memory_in_use, "xla", jitted, 10)
     for kind, bound in BOUNDS_PER_STEP.items():
-        assert ours[kind] <= max(plain[kind], 0) + bound, f"{ours}, and {plain} without the kernels"
+        # JAX's eager calls on a GPU grow the heap themselves, by an amount that varies a little.
+        allowed = 1.1 * max(plain[kind], 0) + bound
+        assert ours[kind] <= allowed, f"{ours}, and {plain} without the kernels"
