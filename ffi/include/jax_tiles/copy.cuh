@@ -57,8 +57,7 @@ __device__ __forceinline__ void copy_slots(Threads threads, std::byte* dst, Sour
 #pragma unroll
     for (int i = 0; i < Loads; ++i) {
       if (past_end(i)) break;
-      store_vector<Grain>(target[i], load[i].value(fill),
-                                     {write[i] & 255, write[i] >> 8});
+      store_vector<Grain>(target[i], load[i].value(fill), {write[i] & 255, write[i] >> 8});
     }
   }
 }
