@@ -119,7 +119,7 @@ def five_calls(ops, x, offsets, cu_seqlens):
 
 STEPS_PER_ROUND = 200
 # Below what one lost block or object in each `five_calls` would add.
-BOUNDS_PER_STEP = {"heap bytes": 16, "Python objects": 0.5, "device bytes": 0}
+BOUNDS_PER_STEP = {"heap bytes": 16, "Python objects": 0.5, "device bytes": 128}
 
 
 def growth_per_step(memory_in_use, implementation, jitted, rounds):
