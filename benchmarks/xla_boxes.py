@@ -61,7 +61,10 @@ class Windows(Addressing):
         rank = len(self.tile)
         numbers = lax.ScatterDimensionNumbers(tuple(range(1, tiles.ndim)), (), tuple(range(rank)))
         scatter = {"set": lax.scatter, "add": lax.scatter_add}[combine]
-        result = scatter(*self._padded(dst, offsets), tiles, numbers, **self._promises())
+        promises = self._promises()
+        # XLA's GPU compiler crashes on a large sorted scatter of complex numbers (jax 0.11.2).
+        promises["indices_are_sorted"] = self.in_order and not jnp.iscomplexobj(dst)
+        result = scatter(*self._padded(dst, offsets), tiles, numbers, **promises)
         margins = zip(self.overhang, dst.shape[:rank], strict=True)
         return result[tuple(slice(before, before + size) for (before, _), size in margins)]
 

@@ -16,6 +16,8 @@ from jax.sharding import PartitionSpec as P
 from overlaps import NEED_A_COPY, ROWS, SHAPE, update_of_rows_from
 
 import jax_tiles as jt
+from benchmarks.build import build
+from benchmarks.workloads import parse
 from jax_tiles import _kernels
 
 H100 = """
@@ -95,6 +97,15 @@ def test_stores_in_a_loop_alias_their_carry(compile_for_one, implementation, dty
     compiled = compile_for_one(lambda x, at: jax.lax.scan(step, x, at)[0], x, indices, donate=0)
     assert compiled.memory_analysis().alias_size_in_bytes == x.size * x.dtype.itemsize
     assert scratch_bytes(compiled) < 2**20
+
+
+@pytest.mark.parametrize("op", ["store", "add"])
+def test_many_sorted_complex_tiles_compile_in_every_benchmarked_form(compile_for_one, op):
+    offsets = {"kind": "random", "count": 100_000, "order": "sorted"}
+    shapes = {"array": [64, 64], "tile": [8, 8], "offsets": offsets}
+    case = build(parse({"name": op, "op": op, "dtype": "complex64", **shapes}))
+    for form in case.forms:
+        assert compile_for_one(form.function, *case.arguments).out_info.shape == (64, 64)
 
 
 def scratch_rows(compile_for_one, update):
