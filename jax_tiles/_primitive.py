@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
-from jax_tiles import _fill, _kernels, _lowering, _options, _sharding
+from jax_tiles import _fill, _kernels, _lowering, _options, _paths, _sharding
 from jax_tiles._dtypes import is_narrow_float
 from jax_tiles._sharding import Signature, is_array
 
@@ -193,7 +193,7 @@ def full_batch(batch_rank: int, *operands: Any) -> tuple[int, ...]:
             f"The call is inside {batch_rank} vmaps, and the limit is {_kernels.MAX_BATCH_AXES}; "
             "merge some of the mapped axes."
         )
-    return jnp.broadcast_shapes(*[operand.shape[:batch_rank] for operand in operands])
+    return _paths.batch_shape(batch_rank, *operands)
 
 
 def check_tile_count(tile_axes: Sequence[int], limit: int, what: str = "tiles") -> None:
