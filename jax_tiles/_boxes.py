@@ -272,6 +272,7 @@ def _staged_write(name: str) -> Any:
         implementation: Implementation,
     ) -> PyTree:
         k = _box_shapes.tiled_rank("offsets", offsets[0], axes)
+        extents = _box_shapes.broadcast_extents(extents, offsets[0].shape)
         results, shapes = [], []
         for i, (target, source) in enumerate(_data.leaf_pairs(dst, "tiles", tiles)):
             if combine == "add" and not jnp.issubdtype(source.dtype, jnp.number):
@@ -289,7 +290,7 @@ def _staged_write(name: str) -> Any:
                 source.operand,
                 _leaf_offsets(offsets, i, target, tiled, mode),
                 None,
-                _box_shapes.broadcast_extents(extents, offsets[0].shape),
+                extents,
                 batch_rank=0,
                 axes=tiled,
                 shape=shape,
