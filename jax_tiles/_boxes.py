@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_tiles import _alignment, _box_shapes, _data, _fill, _indices, _options
-from jax_tiles._alignment import enforce_promise
 from jax_tiles._box_primitives import box_gather, box_scatter
 from jax_tiles._box_shapes import Shape
 from jax_tiles._data import Leaf, PyTree
 from jax_tiles._indices import Indices
 from jax_tiles._kernels import Combine, Mode
 from jax_tiles._options import Implementation
+from jax_tiles._value_rules import Rules
 
 
 def tile_load(
@@ -51,7 +51,7 @@ def tile_load(
     mode = _options.choice("mode", mode, "fill", "edge", "wrap")
     starts = _indices.parse("offsets", offsets)
     extents = _indices.parse_optional("extents", extents)
-    tiles = _load(
+    tiles, rules = _load(
         x,
         _offsets_for_jit(offsets, starts, "x", x, axes, mode),
         _indices.for_jit(extents),
@@ -62,9 +62,7 @@ def tile_load(
         aligned=_options.flag("aligned", aligned),
         implementation=_options.implementation(implementation),
     )
-    if aligned:
-        return enforce_promise(tiles, tiles, starts.ndim - 1, axes, extents, offsets=starts)
-    return tiles
+    return rules.enforce(tiles, offsets=starts, extents=extents) if rules else tiles
 
 
 def tile_store(
@@ -147,7 +145,7 @@ def tile_copy(
     extents = _indices.parse_optional("extents", extents)
     shape = _options.sizes("shape", shape)
     written = {id(leaf) for leaf in jax.tree.leaves(dst)}
-    result = _copy(
+    result, rules = _copy(
         dst,
         src,
         _indices.for_jit(dst_offsets),
@@ -161,9 +159,9 @@ def tile_copy(
         aligned=_options.flag("aligned", aligned),
         implementation=_options.implementation(implementation),
     )
-    if aligned:
+    if rules:
         offsets = {"dst_offsets": dst_offsets, "src_offsets": src_offsets}
-        return enforce_promise(result, result, 0, axes, extents, shape, **offsets)
+        return rules.enforce(result, extents=extents, **offsets)
     return result
 
 
@@ -187,7 +185,7 @@ def _write(
     axes = _options.axes(axes)
     starts = _indices.parse("offsets", offsets)
     extents = _indices.parse_optional("extents", extents)
-    result = (_add if combine == "add" else _store)(
+    result, rules = (_add if combine == "add" else _store)(
         dst,
         tiles,
         _offsets_for_jit(offsets, starts, "dst", dst, axes, mode),
@@ -198,9 +196,7 @@ def _write(
         aligned=_options.flag("aligned", aligned),
         implementation=_options.implementation(implementation),
     )
-    if aligned:
-        return enforce_promise(result, tiles, starts.ndim - 1, axes, extents, offsets=starts)
-    return result
+    return rules.enforce(result, offsets=starts, extents=extents) if rules else result
 
 
 def _offsets_for_jit(
@@ -232,14 +228,14 @@ def _load(
     fill: _fill.Fill,
     aligned: bool,
     implementation: Implementation,
-) -> PyTree:
+) -> tuple[PyTree, Rules | None]:
     k = _box_shapes.tiled_rank("offsets", offsets[0], axes, shape)
     extents = _box_shapes.broadcast_extents(extents, offsets[0].shape)
-    tiles = []
+    tiles, promises = [], []
     for i, (leaf, bits) in enumerate(zip(_data.leaves("x", x), fill.for_leaves(x), strict=True)):
         tiled = _box_shapes.tiled_axes(leaf, axes, k, mode)
         if aligned:
-            _alignment.check_sizes(leaf, tiled, shape)
+            promises.append(_alignment.check_sizes(leaf, tiled, shape))
         loaded = box_gather(
             leaf.operand,
             _leaf_offsets(offsets, i, leaf, tiled, mode),
@@ -254,7 +250,7 @@ def _load(
             implementation=implementation,
         )
         tiles.append(leaf.restore(loaded))
-    return _data.like(x, tiles)
+    return _data.like(x, tiles), _alignment.rules(promises, extents, "offsets")
 
 
 def _staged_write(name: str) -> Any:
@@ -270,10 +266,10 @@ def _staged_write(name: str) -> Any:
         mode: Mode,
         aligned: bool,
         implementation: Implementation,
-    ) -> PyTree:
+    ) -> tuple[PyTree, Rules | None]:
         k = _box_shapes.tiled_rank("offsets", offsets[0], axes)
         extents = _box_shapes.broadcast_extents(extents, offsets[0].shape)
-        results, shapes = [], []
+        results, shapes, promises = [], [], []
         for i, (target, source) in enumerate(_data.leaf_pairs(dst, "tiles", tiles)):
             if combine == "add" and not jnp.issubdtype(source.dtype, jnp.number):
                 raise TypeError(
@@ -284,7 +280,7 @@ def _staged_write(name: str) -> Any:
             shape = _box_shapes.tile_shape(target, source, tiled, offsets[0].shape)
             shapes.append((source, shape))
             if aligned:
-                _alignment.check_sizes(target, tiled, shape)
+                promises.append(_alignment.check_sizes(target, tiled, shape))
             result = box_scatter(
                 target.operand,
                 source.operand,
@@ -302,7 +298,7 @@ def _staged_write(name: str) -> Any:
             )
             results.append(target.place(source.restore(result)))
         _data.check_shared("tile shape", shapes)
-        return _data.like(tiles, results)
+        return _data.like(tiles, results), _alignment.rules(promises, extents, "offsets")
 
     return write
 
@@ -328,7 +324,7 @@ def _copy(
     fill: _fill.Fill,
     aligned: bool,
     implementation: Implementation,
-) -> PyTree:
+) -> tuple[PyTree, Rules | None]:
     k = _box_shapes.tiled_rank("dst_offsets", dst_offsets, axes, shape)
     _box_shapes.tiled_rank("src_offsets", src_offsets, axes, shape)
     try:
@@ -342,7 +338,7 @@ def _copy(
     src_offsets = jnp.broadcast_to(_indices.to_int32(src_offsets), index_shape)
     extents = _box_shapes.broadcast_extents(extents, index_shape)
 
-    results = []
+    results, promises = [], []
     pairs = _data.leaf_pairs(dst, "src", src)
     for (target, source), bits, shared in zip(
         pairs, fill.for_leaves(src), overwritten, strict=True
@@ -350,8 +346,7 @@ def _copy(
         tiled = _box_shapes.tiled_axes(target, axes, k)
         _box_shapes.check_carried_sizes(target, source, tiled)
         if aligned:
-            _alignment.check_sizes(target, tiled, shape)
-            _alignment.check_sizes(source, tiled, shape)
+            promises += [_alignment.check_sizes(leaf, tiled, shape) for leaf in (target, source)]
         params = dict(
             batch_rank=0,
             axes=tiled,
@@ -369,7 +364,8 @@ def _copy(
             target.operand, values, dst_offsets, origins, extents, combine=combine, **params
         )
         results.append(target.place(source.restore(result)))
-    return _data.like(src, results)
+    rules = _alignment.rules(promises, extents, "dst_offsets", "src_offsets")
+    return _data.like(src, results), rules
 
 
 def _leaf_offsets(offsets: list[Indices], i: int, leaf: Leaf, tiled: Shape, mode: Mode) -> Indices:

@@ -6,7 +6,9 @@ instead reduced by `periods`, the array's sizes on the tiled axes.
 
 import operator
 import reprlib
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,9 @@ Indices = Any
 """A JAX array, or a NumPy array of exact values: Python ints, if no dtype holds them all."""
 
 _MIN, _MAX = -(2**31), 2**31 - 1
+
+# A cache keeps a copy of host indices, and hashing a longer one saves little over checking it.
+_MAX_FROZEN = 4096
 
 
 def parse(name: str, value: Any, periods: Any = None) -> Indices:
@@ -87,29 +92,34 @@ def to_int32(indices: Indices | None, periods: Any = None) -> Any:
     return np.minimum(np.maximum(flat, least), _MAX).astype(np.int32).reshape(indices.shape)
 
 
+def _is_readable(indices: jax.Array) -> bool:
+    """False if the values are traced, or partly held by another process."""
+    if isinstance(indices, jax.core.Tracer):
+        return False
+    return indices.is_fully_replicated or indices.is_fully_addressable
+
+
 def fetch(indices: Indices | None) -> Indices | None:
-    """Brings values to the host, unless they are traced or partly held by another process."""
-    if not isinstance(indices, jax.Array) or isinstance(indices, jax.core.Tracer):
+    """Brings values to the host, if they can be read."""
+    if not (isinstance(indices, jax.Array) and _is_readable(indices)):
         return indices
-    if indices.is_fully_addressable or indices.is_fully_replicated:
-        # As explicit as jax.device_get, which takes several times as long.
-        with jax.transfer_guard_device_to_host("allow"):
-            return np.asarray(indices)
-    return indices
+    # As explicit as jax.device_get, which takes several times as long.
+    with jax.transfer_guard_device_to_host("allow"):
+        return np.asarray(indices)
 
 
-class Frozen(NamedTuple):
-    """A short array of concrete indices, as a key for a cache."""
+def freeze(indices: Indices) -> Hashable | None:
+    """A cache key for concrete indices, which `thaw` undoes while they live. None if there is none.
 
-    dtype: np.dtype
-    data: bytes
-
-    def thaw(self) -> np.ndarray:
-        return np.frombuffer(self.data, self.dtype)
-
-
-def freeze(indices: Indices) -> Frozen | None:
-    """None for indices that are traced, or too many to be worth keeping."""
-    if type(indices) is np.ndarray and indices.size <= 4096 and not indices.dtype.hasobject:
-        return Frozen(indices.dtype, indices.tobytes())
+    A JAX array cannot change, so it is known by its identity, without being read.
+    """
+    if isinstance(indices, jax.Array):
+        # A weak reference hashes as its array would, but its bound method hashes by identity.
+        return weakref.ref(indices).__call__ if _is_readable(indices) else None
+    if type(indices) is np.ndarray and indices.size <= _MAX_FROZEN and not indices.dtype.hasobject:
+        return indices.shape, indices.dtype, indices.tobytes()
     return None
+
+
+def thaw(frozen: Any) -> Indices:
+    return frozen() if callable(frozen) else np.ndarray(*frozen)

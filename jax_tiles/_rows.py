@@ -1,15 +1,18 @@
 """Packed sequences: to and from tiles, and to and from a padded batch."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
 
-from jax_tiles import _data, _fill, _options
+from jax_tiles import _data, _fill, _indices, _options
 from jax_tiles._data import Leaf, PyTree
+from jax_tiles._indices import Indices
 from jax_tiles._kernels import Layout
 from jax_tiles._options import Implementation
 from jax_tiles._row_primitives import row_gather, row_plan, row_scatter, tiles_shape
 from jax_tiles._sequences import Sequences
+from jax_tiles._value_rules import Rules
 
 
 class TileTable(NamedTuple):
@@ -55,14 +58,17 @@ def ragged_load(
     Returns:
       Tiles `[num_tiles, tile_rows, ...]`, in the order of the sequences.
     """
-    sequences = Sequences.parse(cu_seqlens, lengths)
-    tile_rows = _options.size("tile_rows", tile_rows, least=1)
-    num_tiles = _optional_count(num_tiles)
-    layout = _tile_layout(head_major)
-    tiles = _gather(x, sequences, layout, num_tiles, tile_rows, fill_value, implementation)
-    for leaf in _first_leaf(x):
-        tiles = sequences.enforce(tiles, leaf.shape[0], tile_rows, num_tiles)
-    return tiles
+    return _call(
+        _ragged_load,
+        cu_seqlens,
+        lengths,
+        _data.for_jit("x", x),
+        _options.size("tile_rows", tile_rows, least=1),
+        _optional_count(num_tiles),
+        _tile_layout(head_major),
+        _fill.freeze(fill_value),
+        _options.implementation(implementation),
+    )
 
 
 def ragged_store(
@@ -80,19 +86,15 @@ def ragged_store(
     `jax.ShapeDtypeStruct`, for a new array that is zero elsewhere; or a pytree of those. The other
     arguments are those of `ragged_load`.
     """
-    sequences = Sequences.parse(cu_seqlens, lengths)
-    layout = _tile_layout(head_major)
-    result = _ragged_store(
+    return _call(
+        _ragged_store,
+        cu_seqlens,
+        lengths,
         _data.for_jit("dst", dst, may_be_new=True),
         _data.for_jit("tiles", tiles),
-        sequences.for_jit(),
-        layout=layout,
-        implementation=_options.implementation(implementation),
+        _tile_layout(head_major),
+        _options.implementation(implementation),
     )
-    for packed, tiled in zip(_first_leaf(result), _first_leaf(tiles), strict=True):
-        rows = _tile_rows(tiled.shape, _leaf_layout(layout, packed.shape))
-        result = sequences.enforce(result, packed.shape[0], rows, tiled.shape[0])
-    return result
 
 
 def tile_table(
@@ -104,12 +106,14 @@ def tile_table(
     num_tiles: int | None = None,
 ) -> TileTable:
     """The tiles that `ragged_load` would cut from `total_rows` rows, for use in other kernels."""
-    sequences = Sequences.parse(cu_seqlens, lengths)
-    tile_rows = _options.size("tile_rows", tile_rows, least=1)
-    total_rows = _options.size("total_rows", total_rows)
-    num_tiles = _optional_count(num_tiles)
-    table = _tile_table(sequences.for_jit(), total_rows=total_rows, count=num_tiles, rows=tile_rows)
-    return sequences.enforce(table, total_rows, tile_rows, num_tiles)
+    return _call(
+        _tile_table,
+        cu_seqlens,
+        lengths,
+        _options.size("tile_rows", tile_rows, least=1),
+        _options.size("total_rows", total_rows),
+        _optional_count(num_tiles),
+    )
 
 
 def unpack(
@@ -128,16 +132,17 @@ def unpack(
     `padding_side` is where `fill_value` goes. `truncate=True` allows longer sequences, which lose
     their rows on that side. The other arguments are those of `ragged_load`.
     """
-    sequences = Sequences.parse(cu_seqlens, lengths)
-    max_length = _options.size("max_length", max_length)
-    layout = _padded_layout(padding_side)
-    truncate = _options.flag("truncate", truncate)
-    padded = _gather(x, sequences, layout, None, max_length, fill_value, implementation)
-    for leaf in _first_leaf(x):
-        padded = sequences.enforce(
-            padded, leaf.shape[0], max_length=None if truncate else max_length
-        )
-    return padded
+    return _call(
+        _unpack,
+        cu_seqlens,
+        lengths,
+        _data.for_jit("x", x),
+        _options.size("max_length", max_length),
+        _padded_layout(padding_side),
+        _options.flag("truncate", truncate),
+        _fill.freeze(fill_value),
+        _options.implementation(implementation),
+    )
 
 
 def pack(
@@ -154,26 +159,24 @@ def pack(
 
     This is the transpose of `unpack`, and takes its arguments. Rows that get no value are zero.
     """
-    sequences = Sequences.parse(cu_seqlens, lengths)
-    total_rows = _options.size("total_rows", total_rows)
-    truncate = _options.flag("truncate", truncate)
-    packed = _pack(
+    return _call(
+        _pack,
+        cu_seqlens,
+        lengths,
         _data.for_jit("padded", padded),
-        sequences.for_jit(),
-        total_rows=total_rows,
-        layout=_padded_layout(padding_side),
-        implementation=_options.implementation(implementation),
+        _options.size("total_rows", total_rows),
+        _padded_layout(padding_side),
+        _options.flag("truncate", truncate),
+        _options.implementation(implementation),
     )
-    for leaf in _first_leaf(padded):
-        packed = sequences.enforce(
-            packed, total_rows, max_length=None if truncate else leaf.shape[1]
-        )
-    return packed
 
 
-def _first_leaf(data: PyTree) -> list[Any]:
-    """Stands for all leaves, which share their sizes. An empty pytree has none."""
-    return jax.tree.leaves(data)[:1]
+def _call(body: Callable[..., tuple[Any, Rules]], cu_seqlens: Any, lengths: Any, *rest: Any) -> Any:
+    """Runs a jitted body. Its rules are those of any one leaf, since leaves share their sizes."""
+    cu_seqlens = _indices.parse("cu_seqlens", cu_seqlens)
+    lengths = _indices.parse_optional("lengths", lengths)
+    result, rules = body(_indices.for_jit(cu_seqlens), _indices.for_jit(lengths), *rest)
+    return rules.enforce(result, cu_seqlens=cu_seqlens, lengths=lengths)
 
 
 def _optional_count(num_tiles: int | None) -> int | None:
@@ -210,56 +213,59 @@ def _gather(
     layout: Layout,
     count: int | None,
     rows: int,
-    fill_value: Any,
+    fill: _fill.Fill,
     implementation: Implementation,
-) -> PyTree:
-    padded = layout in ("right", "left")
-    return (_unpack if padded else _ragged_load)(
-        _data.for_jit("x", x),
-        sequences.for_jit(),
-        layout=layout,
-        count=sequences.size if padded else count,
-        rows=rows,
-        fill=_fill.freeze(fill_value),
-        implementation=_options.implementation(implementation),
-    )
+    **limits: int | None,
+) -> tuple[PyTree, Rules]:
+    leaves = _data.leaves("x", x)
+    _check_packed(leaves)
+    results, rules = [], Rules()
+    for leaf, bits in zip(leaves, fill.for_leaves(x), strict=True):
+        result = row_gather(
+            leaf.operand,
+            *sequences,
+            batch_rank=0,
+            layout=_leaf_layout(layout, leaf.shape),
+            count=sequences.most_tiles(leaf.shape[0], rows) if count is None else count,
+            rows=rows,
+            fill=bits,
+            implementation=implementation,
+        )
+        results.append(leaf.restore(result))
+        rules = sequences.rules(leaf.shape[0], **limits)
+    return _data.like(x, results), rules
 
 
-def _staged_gather(name: str) -> Any:
-    @_options.staged(name, "layout", "count", "rows", "fill", "implementation")
-    def gather(
-        x: PyTree,
-        sequences: Sequences,
-        *,
-        layout: Layout,
-        count: int | None,
-        rows: int,
-        fill: _fill.Fill,
-        implementation: Implementation,
-    ) -> PyTree:
-        sequences = sequences.to_int32()
-        leaves = _data.leaves("x", x)
-        _check_packed(leaves)
-        results = []
-        for leaf, bits in zip(leaves, fill.for_leaves(x), strict=True):
-            result = row_gather(
-                leaf.operand,
-                *sequences,
-                batch_rank=0,
-                layout=_leaf_layout(layout, leaf.shape),
-                count=sequences.most_tiles(leaf.shape[0], rows) if count is None else count,
-                rows=rows,
-                fill=bits,
-                implementation=implementation,
-            )
-            results.append(leaf.restore(result))
-        return _data.like(x, results)
-
-    return gather
+@_options.staged("ragged_load", "tile_rows", "num_tiles", "layout", "fill", "implementation")
+def _ragged_load(
+    cu_seqlens: Indices,
+    lengths: Indices | None,
+    x: PyTree,
+    tile_rows: int,
+    num_tiles: int | None,
+    layout: Layout,
+    fill: _fill.Fill,
+    implementation: Implementation,
+) -> tuple[PyTree, Rules]:
+    sequences = Sequences.of(cu_seqlens, lengths)
+    limits = {"tile_rows": tile_rows, "num_tiles": num_tiles}
+    return _gather(x, sequences, layout, num_tiles, tile_rows, fill, implementation, **limits)
 
 
-_ragged_load = _staged_gather("ragged_load")
-_unpack = _staged_gather("unpack")
+@_options.staged("unpack", "max_length", "layout", "truncate", "fill", "implementation")
+def _unpack(
+    cu_seqlens: Indices,
+    lengths: Indices | None,
+    x: PyTree,
+    max_length: int,
+    layout: Layout,
+    truncate: bool,
+    fill: _fill.Fill,
+    implementation: Implementation,
+) -> tuple[PyTree, Rules]:
+    sequences = Sequences.of(cu_seqlens, lengths)
+    limits = {} if truncate else {"max_length": max_length}
+    return _gather(x, sequences, layout, sequences.size, max_length, fill, implementation, **limits)
 
 
 def _scatter(
@@ -268,7 +274,6 @@ def _scatter(
     layout: Layout,
     implementation: Implementation,
 ) -> list[jax.Array]:
-    sequences = sequences.to_int32()
     results, sizes = [], []
     for target, source in pairs:
         own_layout = _leaf_layout(layout, target.shape)
@@ -291,13 +296,14 @@ def _scatter(
 
 @_options.staged("ragged_store", "layout", "implementation")
 def _ragged_store(
+    cu_seqlens: Indices,
+    lengths: Indices | None,
     dst: PyTree,
     tiles: PyTree,
-    sequences: Sequences,
-    *,
     layout: Layout,
     implementation: Implementation,
-) -> PyTree:
+) -> tuple[PyTree, Rules]:
+    sequences, rules = Sequences.of(cu_seqlens, lengths), Rules()
     pairs = _data.leaf_pairs(dst, "tiles", tiles)
     _check_packed([target for target, _ in pairs])
     for target, source in pairs:
@@ -312,18 +318,21 @@ def _ragged_store(
                 f"{target.shape} with head_major={layout == 'head_major'} calls for "
                 f"[{', '.join(map(str, expected))}], where tile_rows is at least 1."
             )
-    return _data.like(tiles, _scatter(pairs, sequences, layout, implementation))
+        rules = sequences.rules(target.shape[0], tile_rows=rows, num_tiles=source.shape[0])
+    return _data.like(tiles, _scatter(pairs, sequences, layout, implementation)), rules
 
 
-@_options.staged("pack", "total_rows", "layout", "implementation")
+@_options.staged("pack", "total_rows", "layout", "truncate", "implementation")
 def _pack(
+    cu_seqlens: Indices,
+    lengths: Indices | None,
     padded: PyTree,
-    sequences: Sequences,
-    *,
     total_rows: int,
     layout: Layout,
+    truncate: bool,
     implementation: Implementation,
-) -> PyTree:
+) -> tuple[PyTree, Rules]:
+    sequences, rules = Sequences.of(cu_seqlens, lengths), Rules()
     pairs = []
     for source in _data.leaves("padded", padded):
         if len(source.shape) < 2 or source.shape[0] != sequences.size:
@@ -333,15 +342,22 @@ def _pack(
             )
         new = jax.ShapeDtypeStruct((total_rows, *source.shape[2:]), source.dtype)
         pairs.append((Leaf("the result", new.shape, new.dtype, new), source))
-    return _data.like(padded, _scatter(pairs, sequences, layout, implementation))
+        rules = sequences.rules(total_rows, max_length=None if truncate else source.shape[1])
+    return _data.like(padded, _scatter(pairs, sequences, layout, implementation)), rules
 
 
-@_options.staged("tile_table", "total_rows", "count", "rows")
+@_options.staged("tile_table", "tile_rows", "total_rows", "num_tiles")
 def _tile_table(
-    sequences: Sequences, *, total_rows: int, count: int | None, rows: int
-) -> TileTable:
-    count = sequences.most_tiles(total_rows, rows) if count is None else count
+    cu_seqlens: Indices,
+    lengths: Indices | None,
+    tile_rows: int,
+    total_rows: int,
+    num_tiles: int | None,
+) -> tuple[TileTable, Rules]:
+    sequences = Sequences.of(cu_seqlens, lengths)
+    count = sequences.most_tiles(total_rows, tile_rows) if num_tiles is None else num_tiles
     columns = row_plan(
-        *sequences.to_int32(), total_rows=total_rows, count=count, rows=rows, implementation=None
+        *sequences, total_rows=total_rows, count=count, rows=tile_rows, implementation=None
     )
-    return TileTable(*columns)
+    rules = sequences.rules(total_rows, tile_rows=tile_rows, num_tiles=num_tiles)
+    return TileTable(*columns), rules

@@ -1,11 +1,11 @@
 """Rules about index values: a `ValueError` for concrete ones, a checkify report for traced ones.
 
-A rule is a generator of `(breach, message)`, written once for NumPy and `jax.numpy`.
+A rule's test is a generator of `(breach, message)`, written once for NumPy and `jax.numpy`.
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,41 +18,69 @@ from jax_tiles._indices import Indices
 Breaches = Iterator[tuple[Any, str]]
 
 
-def enforce(
-    result: Any,
-    rule: Callable[..., Breaches],
-    name: str,
-    values: Indices,
-    *static: Any,
-    **others: Indices,
-) -> Any:
-    """Applies `rule(xp, values, *static, **others)`, whose messages describe `name`.
+class Rule(NamedTuple):
+    """`test(xp, *indices, *sizes)` on the named indices. Its messages describe the first."""
 
-    The indices have been through `_indices.fetch`, so those that can be read are NumPy arrays.
-    Returns the operation's `result`, which then carries any check of traced values.
+    test: Callable[..., Breaches]
+    names: tuple[str, ...]
+    sizes: tuple[Any, ...] = ()
+
+
+@jax.tree_util.register_static
+class Rules(tuple[Rule, ...]):
+    """A static result of an operation's jitted body, so that an eager call finds them ready.
+
+    They are enforced after the launch, which any values survive.
     """
-    if not all([isinstance(array, np.ndarray) for array in (values, *others.values())]):
-        others = {key: _indices.for_jit(value) for key, value in others.items()}
-        return _witness.tie(result, _report(rule, static, _indices.for_jit(values), others))
-    if not any(map(jax.export.is_symbolic_dim, static)):
-        for breach, message in rule(np, values, *static, **others):
-            if np.count_nonzero(breach):
-                index = tuple(np.argwhere(breach)[0].tolist())
-                place = f"{name}{list(index)}" if index else name
-                shown = values[index] if index else np.array2string(values, threshold=16)
-                raise ValueError(f"{place} is {shown}, but {message}.")
+
+    def enforce(self, result: Any, **indices: Indices | None) -> Any:
+        """Returns the operation's `result`, which then carries any check of traced values."""
+        frozen = {}
+        for name, values in indices.items():
+            if values is not None:
+                frozen[name] = _indices.freeze(values)
+        if None in frozen.values():
+            return _apply(self, result, indices)
+        _apply_once(self, **frozen)
+        return result
+
+
+@functools.lru_cache(maxsize=32)
+def _apply_once(rules: Rules, **frozen: Hashable) -> None:
+    """Each layer of a model passes the same values, and checking them costs more than a launch."""
+    _apply(rules, None, {name: _indices.thaw(values) for name, values in frozen.items()})
+
+
+def _apply(rules: Rules, result: Any, indices: dict[str, Indices | None]) -> Any:
+    if rules:
+        indices = {name: _indices.fetch(values) for name, values in indices.items()}
+    for test, names, sizes in rules:
+        arrays = [indices.get(name) for name in names]
+        if any([isinstance(array, jax.Array) for array in arrays]):
+            result = _witness.tie(result, _report(test, sizes, *map(_indices.for_jit, arrays)))
+        elif not any(map(jax.export.is_symbolic_dim, sizes)):
+            for breach, message in test(np, *arrays, *sizes):
+                if np.count_nonzero(breach):
+                    raise ValueError(f"{_culprit(names[0], arrays[0], breach)}, but {message}.")
     return result
 
 
+def _culprit(name: str, values: Indices, breach: Any) -> str:
+    index = tuple(np.argwhere(breach)[0].tolist())
+    if index:
+        return f"{name}{list(index)} is {values[index]}"
+    return f"{name} is {np.array2string(values, threshold=16)}"
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _report(rule: Callable[..., Breaches], static: Any, values: Any, others: Any) -> jax.Array:
+def _report(test: Callable[..., Breaches], sizes: Any, *arrays: Indices | None) -> jax.Array:
     """A slice that is out of range on a breach.
 
     `checkify.index_checks` reports it, and otherwise it is dead code. `checkify.debug_check` would
     add an effect, which takes the caller's whole function off jit's fast dispatch path.
     """
-    values, others = jax.tree.map(_sharding.replicate, (values, others))
-    breaches = [jnp.any(breach) for breach, _ in rule(jnp, values, *static, **others)]
+    arrays = jax.tree.map(_sharding.replicate, arrays)
+    breaches = [jnp.any(breach) for breach, _ in test(jnp, *arrays, *sizes)]
     start = functools.reduce(jnp.logical_or, breaches).astype(np.int32)
     return lax.dynamic_slice(start[None], [start], [1], allow_negative_indices=False)
 
@@ -92,7 +120,7 @@ def _slot_sizes(xp: Any, cu_seqlens: Indices) -> Any:
     return xp.maximum(cu[1:] - cu[:-1], 0)
 
 
-def lengths_fit(xp: Any, lengths: Indices, *, cu_seqlens: Indices) -> Breaches:
+def lengths_fit(xp: Any, lengths: Indices, cu_seqlens: Indices) -> Breaches:
     lengths = _indices.to_int32(lengths)
     yield (
         (lengths < -1) | (lengths > _slot_sizes(xp, cu_seqlens)),
@@ -107,7 +135,7 @@ def _lengths(xp: Any, cu_seqlens: Indices, lengths: Indices | None) -> Any:
 
 
 def tiles_fit(
-    xp: Any, cu_seqlens: Indices, tile_rows: int, num_tiles: int, *, lengths: Indices = None
+    xp: Any, cu_seqlens: Indices, lengths: Indices | None, tile_rows: int, num_tiles: int
 ) -> Breaches:
     needed = -(-_lengths(xp, cu_seqlens, lengths) // tile_rows).sum()
     yield (
@@ -118,7 +146,7 @@ def tiles_fit(
 
 
 def sequences_fit(
-    xp: Any, cu_seqlens: Indices, max_length: int, *, lengths: Indices = None
+    xp: Any, cu_seqlens: Indices, lengths: Indices | None, max_length: int
 ) -> Breaches:
     longest = _lengths(xp, cu_seqlens, lengths).max(initial=0)
     yield (

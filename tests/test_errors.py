@@ -1,5 +1,7 @@
 """Bad input is refused at trace time, by name; bad index values when concrete, or by checkify."""
 
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -253,6 +255,64 @@ def test_bad_concrete_values_are_refused(operation, argument, indices, options, 
 def test_a_huge_concrete_row_offset_does_not_wrap_into_range():
     with pytest.raises(ValueError, match="cu_seqlens"):
         call("ragged_load", cu_seqlens=np.array([0, 5, 2**32 + 12]))
+
+
+@pytest.mark.parametrize(VALUE_COLUMNS, for_each_operation(BAD_ROW_VALUES + BAD_BOX_VALUES))
+def test_bad_values_are_refused_every_time(operation, argument, indices, options):
+    arrays = {name: jnp.array(values) for name, values in indices.items()}
+    for _ in range(2):
+        with pytest.raises(ValueError, match=argument):
+            call(operation, **arrays, **options)
+
+
+# (operation, index argument, options, a value that is bad as the argument's last)
+REPEATED_CALLS = [("unpack", "cu_seqlens", {}, 17), ("tile_load", "offsets", ALIGNED, 3)]
+each_repeated_call = pytest.mark.parametrize(
+    ("operation", "argument", "options", "bad"), REPEATED_CALLS, ids=["rows", "aligned"]
+)
+
+
+@each_repeated_call
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_numpy_array_that_changes_is_checked_again(operation, argument, options, bad, dtype):
+    values = VALID_CALLS[operation][argument].astype(dtype)
+    call(operation, **{argument: values}, **options).block_until_ready()
+    values.flat[-1] = bad
+    with pytest.raises(ValueError, match=argument):
+        call(operation, **{argument: values}, **options)
+
+
+@each_repeated_call
+def test_a_new_array_in_the_place_of_a_freed_one_is_checked(operation, argument, options, bad):
+    good = VALID_CALLS[operation][argument]
+    broken = good.copy()
+    broken.flat[-1] = bad
+    for _ in range(20):
+        call(operation, **{argument: jax.device_put(good)}, **options)
+        with pytest.raises(ValueError, match=argument):
+            call(operation, **{argument: jax.device_put(broken)}, **options)
+
+
+@each_repeated_call
+def test_checked_indices_are_not_kept_alive(operation, argument, options, bad):
+    values = jnp.array(VALID_CALLS[operation][argument])
+    call(operation, **{argument: values}, **options).block_until_ready()
+    survivor = weakref.ref(values)
+    del values
+    assert survivor() is None
+
+
+def test_values_that_passed_are_checked_again_for_other_sizes():
+    cu_seqlens = jnp.array(CU_SEQLENS)
+    call("unpack", cu_seqlens=cu_seqlens)
+    for changes in ({"x": X[:11]}, {"max_length": 6}, {"lengths": [6, 7]}):
+        with pytest.raises(ValueError, match="cu_seqlens"):
+            call("unpack", cu_seqlens=cu_seqlens, **changes)
+
+
+def test_concrete_offsets_are_refused_beside_traced_lengths():
+    with pytest.raises(ValueError, match="never decrease"):
+        jax.jit(lambda n: call("unpack", cu_seqlens=[0, 12, 8], lengths=n))(np.int32([1, 0]))
 
 
 def call_checkified(ops, operation, indices, options):
