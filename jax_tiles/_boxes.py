@@ -144,14 +144,14 @@ def tile_copy(
     src_offsets = _indices.parse("src_offsets", src_offsets)
     extents = _indices.parse_optional("extents", extents)
     shape = _options.sizes("shape", shape)
-    written = {id(leaf) for leaf in jax.tree.leaves(dst)}
+    written = set(map(id, jax.tree_util.tree_leaves(dst)))
     result, rules = _copy(
         dst,
         src,
         _indices.for_jit(dst_offsets),
         _indices.for_jit(src_offsets),
         _indices.for_jit(extents),
-        overwritten=tuple([id(leaf) in written for leaf in jax.tree.leaves(src)]),
+        overwritten=tuple([id(leaf) in written for leaf in jax.tree_util.tree_leaves(src)]),
         shape=shape,
         axes=axes,
         combine=_store_order(disjoint),
@@ -160,8 +160,9 @@ def tile_copy(
         implementation=_options.implementation(implementation),
     )
     if rules:
-        offsets = {"dst_offsets": dst_offsets, "src_offsets": src_offsets}
-        return rules.enforce(result, extents=extents, **offsets)
+        return rules.enforce(
+            result, dst_offsets=dst_offsets, src_offsets=src_offsets, extents=extents
+        )
     return result
 
 
@@ -206,7 +207,7 @@ def _offsets_for_jit(
     narrow = _indices.for_jit(parsed)
     if mode != "wrap" or isinstance(given, jax.Array):
         return [narrow]
-    if isinstance(narrow, np.ndarray) and np.array_equal(narrow, parsed):
+    if isinstance(parsed, np.ndarray) and narrow is parsed:
         return [narrow]
     k = _box_shapes.tiled_rank("offsets", parsed, axes)
     each = []
@@ -232,7 +233,8 @@ def _load(
     k = _box_shapes.tiled_rank("offsets", offsets[0], axes, shape)
     extents = _box_shapes.broadcast_extents(extents, offsets[0].shape)
     tiles, promises = [], []
-    for i, (leaf, bits) in enumerate(zip(_data.leaves("x", x), fill.for_leaves(x), strict=True)):
+    leaves = _data.leaves("x", x)
+    for i, (leaf, bits) in enumerate(zip(leaves, _fill.for_leaves(fill, x), strict=True)):
         tiled = _box_shapes.tiled_axes(leaf, axes, k, mode)
         if aligned:
             promises.append(_alignment.check_sizes(leaf, tiled, shape))
@@ -341,7 +343,7 @@ def _copy(
     results, promises = [], []
     pairs = _data.leaf_pairs(dst, "src", src)
     for (target, source), bits, shared in zip(
-        pairs, fill.for_leaves(src), overwritten, strict=True
+        pairs, _fill.for_leaves(fill, src), overwritten, strict=True
     ):
         tiled = _box_shapes.tiled_axes(target, axes, k)
         _box_shapes.check_carried_sizes(target, source, tiled)

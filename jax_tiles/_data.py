@@ -14,6 +14,8 @@ from jax_tiles._dtypes import is_key
 
 PyTree = Any
 
+_ARRAYS = (jax.Array, np.ndarray)
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -28,21 +30,24 @@ def _is_new(node: Any) -> bool:
 
 
 def for_jit(name: str, data: PyTree, *, may_be_new: bool = False) -> PyTree:
-    def check(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array | np.ndarray):
-            return leaf
-        if may_be_new and isinstance(leaf, jax.ShapeDtypeStruct):
-            return _New(leaf)
-        if hasattr(leaf, "__array__"):
-            return jnp.asarray(leaf)
-        raise TypeError(
-            f"{name} holds {leaf!r}; pass an array or a pytree of arrays. A list is a pytree, so "
-            "convert a list of numbers with jnp.asarray."
-        )
-
-    if isinstance(data, jax.Array):
+    if isinstance(data, _ARRAYS):
         return data
-    return check(data) if isinstance(data, jax.ShapeDtypeStruct) else jax.tree.map(check, data)
+    given, structure = jax.tree_util.tree_flatten(data)
+    for i, leaf in enumerate(given):
+        if not isinstance(leaf, _ARRAYS):
+            given[i] = _convert(name, leaf, may_be_new)
+    return jax.tree_util.tree_unflatten(structure, given)
+
+
+def _convert(name: str, leaf: Any, may_be_new: bool) -> Any:
+    if may_be_new and isinstance(leaf, jax.ShapeDtypeStruct):
+        return _New(leaf)
+    if hasattr(leaf, "__array__"):
+        return jnp.asarray(leaf)
+    raise TypeError(
+        f"{name} holds {leaf!r}; pass an array or a pytree of arrays. A list is a pytree, so "
+        "convert a list of numbers with jnp.asarray."
+    )
 
 
 @dataclasses.dataclass(frozen=True)

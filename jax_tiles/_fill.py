@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,40 +10,38 @@ import numpy as np
 
 from jax_tiles._dtypes import is_key
 
+Fill = tuple[Any, tuple[int | tuple[np.dtype, bytes], ...]]
+"""A hashable `fill_value`: its structure and scalars. Floats are bits: -0.0 == 0.0, NaN != NaN."""
 
-class Fill(NamedTuple):
-    """A hashable `fill_value`. Floats are kept as bits, since -0.0 == 0.0 and NaN != NaN."""
-
-    structure: Any
-    scalars: tuple[int | tuple[np.dtype, bytes], ...]
-
-    def for_leaves(self, data: Any) -> list[bytes]:
-        try:
-            numbers = self.structure.unflatten(range(len(self.scalars)))
-            numbers = jax.tree.leaves(jax.tree.broadcast(numbers, data))
-        except ValueError:
-            numbers = []
-        leaves = jax.tree.leaves(data)
-        if len(numbers) != len(leaves):
-            raise ValueError(
-                f"fill_value has structure {self.structure}; pass one scalar, or a prefix of "
-                f"the data's structure, {jax.tree.structure(data)}."
-            )
-        return [
-            _encode(self.scalars[number], jax.typeof(leaf).dtype)
-            for number, leaf in zip(numbers, leaves, strict=True)
-        ]
-
-
-_DEFAULT = Fill(jax.tree.structure(0), (0,))
+_LEAF = jax.tree.structure(0)
 
 
 def freeze(fill_value: Any) -> Fill:
-    if type(fill_value) is int and fill_value == 0:
-        return _DEFAULT  # Saves a tenth of an eager call's own time.
-    # None is no number. Deeper down, it matches a None in the data.
-    scalars, structure = jax.tree.flatten(fill_value, is_leaf=lambda _: fill_value is None)
-    return Fill(structure, tuple([_freeze_scalar(scalar) for scalar in scalars]))
+    # Flattening costs a fifth of an eager call's Python. None is no number; deeper down, it matches
+    # a None in the data.
+    if fill_value is None or isinstance(fill_value, (int, float)):
+        return _LEAF, (_freeze_scalar(fill_value),)
+    scalars, structure = jax.tree_util.tree_flatten(fill_value)
+    return structure, tuple(map(_freeze_scalar, scalars))
+
+
+def for_leaves(fill: Fill, data: Any) -> list[bytes]:
+    structure, scalars = fill
+    try:
+        numbers = structure.unflatten(range(len(scalars)))
+        numbers = jax.tree.leaves(jax.tree.broadcast(numbers, data))
+    except ValueError:
+        numbers = []
+    leaves = jax.tree.leaves(data)
+    if len(numbers) != len(leaves):
+        raise ValueError(
+            f"fill_value has structure {structure}; pass one scalar, or a prefix of the data's "
+            f"structure, {jax.tree.structure(data)}."
+        )
+    return [
+        _encode(scalars[number], jax.typeof(leaf).dtype)
+        for number, leaf in zip(numbers, leaves, strict=True)
+    ]
 
 
 def zero(dtype: Any) -> bytes:
@@ -61,7 +59,7 @@ def _freeze_scalar(value: Any) -> int | tuple[np.dtype, bytes]:
     if isinstance(value, jax.Array) and is_key(value.dtype):
         raise TypeError("fill_value is a PRNG key; keys take only 0, for all-zero bits.")
     scalar = np.asarray(value)
-    if scalar.ndim or not (scalar.dtype == bool or jnp.issubdtype(scalar.dtype, jnp.number)):
+    if scalar.ndim or not (scalar.dtype.kind in "bf" or jnp.issubdtype(scalar.dtype, jnp.number)):
         raise TypeError(f"fill_value is {value!r}; pass a number, or a pytree of numbers.")
     return scalar.dtype, scalar.tobytes()
 

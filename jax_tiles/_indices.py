@@ -17,6 +17,7 @@ import numpy as np
 Indices = Any
 """A JAX array, or a NumPy array of exact values: Python ints, if no dtype holds them all."""
 
+_ARRAYS = (np.ndarray, jax.Array, np.generic)
 _MIN, _MAX = -(2**31), 2**31 - 1
 
 # A cache keeps a copy of host indices, and hashing a longer one saves little over checking it.
@@ -24,9 +25,11 @@ _MAX_FROZEN = 4096
 
 
 def parse(name: str, value: Any, periods: Any = None) -> Indices:
-    if isinstance(value, (jax.Array, np.ndarray, np.generic)):
-        if value.dtype == np.int32 or jnp.issubdtype(value.dtype, jnp.integer):
+    if isinstance(value, _ARRAYS):
+        if value.dtype == np.int32:
             return value
+        if jnp.issubdtype(value.dtype, jnp.integer):
+            return value if isinstance(value, jax.Array) else _narrow_if_exact(value)
         if value.dtype != object:
             raise TypeError(
                 f"{name} has dtype {value.dtype}; it counts elements, so pass integers, such as "
@@ -38,11 +41,17 @@ def parse(name: str, value: Any, periods: Any = None) -> Indices:
         return _stack(name, value, periods)
     except ValueError:
         raise ValueError(f"{name} is {reprlib.repr(value)}; give its rows equal lengths.") from None
-    return array if array.dtype.kind in "iu" else _python_ints(name, value)
+    return _narrow_if_exact(array) if array.dtype.kind in "iu" else _python_ints(name, value)
 
 
 def parse_optional(name: str, value: Any) -> Indices | None:
     return None if value is None else parse(name, value)
+
+
+def _narrow_if_exact(values: Any) -> Indices:
+    """Cheaper than saturating, which few values need."""
+    narrow = values.astype(np.int32)
+    return values if np.count_nonzero(narrow != values) else narrow
 
 
 def _python_ints(name: str, value: Any) -> np.ndarray:

@@ -37,7 +37,7 @@ def implementation(value: Any) -> Implementation:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} is {value!r}; pass True or False, as a static value under jit.")
     return bool(value)
 

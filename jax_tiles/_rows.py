@@ -220,7 +220,7 @@ def _gather(
     leaves = _data.leaves("x", x)
     _check_packed(leaves)
     results, rules = [], Rules()
-    for leaf, bits in zip(leaves, fill.for_leaves(x), strict=True):
+    for leaf, bits in zip(leaves, _fill.for_leaves(fill, x), strict=True):
         result = row_gather(
             leaf.operand,
             *sequences,
