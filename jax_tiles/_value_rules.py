@@ -45,15 +45,23 @@ class Rules(tuple[Rule, ...]):
         return result
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _apply_once(rules: Rules, **frozen: Hashable) -> None:
     """Each layer of a model passes the same values, and checking them costs more than a launch."""
-    _apply(rules, None, {name: _indices.thaw(values) for name, values in frozen.items()})
+    indices = {name: _indices.thaw(values) for name, values in frozen.items()}
+    if any([isinstance(values, jax.Array) for values in indices.values()]):
+        # A new array may hold values that have passed, as when each layer computes them again.
+        rules.enforce(None, **_fetch(indices))
+    else:
+        _apply(rules, None, indices)
+
+
+def _fetch(indices: dict[str, Indices | None]) -> dict[str, Indices | None]:
+    return {name: _indices.fetch(values) for name, values in indices.items()}
 
 
 def _apply(rules: Rules, result: Any, indices: dict[str, Indices | None]) -> Any:
-    if rules:
-        indices = {name: _indices.fetch(values) for name, values in indices.items()}
+    indices = _fetch(indices)
     for test, names, sizes in rules:
         arrays = [indices.get(name) for name in names]
         if any([isinstance(array, jax.Array) for array in arrays]):
