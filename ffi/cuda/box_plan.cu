@@ -1,140 +1,48 @@
-// Sorts tiles by bucket, in at most two short kernels.
+// Sorts tiles by bucket, in two short kernels.
 //
-// Buckets are divided into as many groups as there are blocks. First each block sorts a slice of
-// the tiles by group. Then each collects one group from all slices, and sorts it by bucket. No step
-// needs zeroed memory or global atomics, which would each take a launch of their own.
-#include <cub/block/block_scan.cuh>
-
-#include "cuda/launch.cuh"
+// Buckets are divided into groups. First each block sorts a slice of the tiles by group. Then each
+// collects one group from all slices, and sorts it by bucket. No step needs zeroed memory or global
+// atomics, which would each take a launch of their own.
+#include "cuda/counting_sort.cuh"
 #include "paths/boxes.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
 namespace {
 
-constexpr int kThreads = 512;
-// A thread keeps this many entries in registers, and finds any others twice.
-constexpr int kHeld = 4;
-static_assert(2 * kThreads <= kPlanDisorder, "Each of two sorts may shuffle a round.");
-using BlockScan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+// A block's size, and how many tiles each thread holds.
+template <int Threads, int Held>
+struct Sorter {
+  static_assert(2 * Threads <= kPlanDisorder, "Each of two sorts may shuffle a round.");
+  static constexpr int kThreads = Threads, kHeld = Held, kTiles = Threads * Held;
+  static constexpr int kMostSlices = min_of(kTiles, 1024);
+  // Their table of starts then takes under a word a tile.
+  static constexpr int kMostGroups = kMostSlices * kMaxPlanGroups / 1024;
+};
 
 struct alignas(8) Entry {
-  int bucket, number;
+  int bucket;
+  unsigned number : 31, may_overlap : 1;
 };
 
-template <int Rank>
+// Where things lie in one batch item's plan, in words. After the table come the entries by slice
+// and group, and then the place where each group starts in each slice.
 struct Planning {
-  Divider32 groups;  // and slices
-  Divider32 group_buckets;
-  int slice_tiles;
-  int stage_words;
-  bool stable, certifies;
   int32_t* words;
-  Plan<Rank> plan;
-  Boxes<Rank> boxes;
-};
+  int64_t item_words, bucket_starts, entries, group_starts;
+  Divider32 slices, groups, group_buckets;
+  int tiles, slice_tiles, buckets, stage_words;
+  bool stable;
 
-// One batch item's plan. After the table come the entries by slice and group, and then the place
-// where each group starts in each slice.
-struct Workspace {
-  int32_t *records, *bucket_starts, *disjoint;
-  Entry* entries;
-  int32_t* group_starts;
+  __device__ __forceinline__ int32_t* disjoint(int32_t* plan) const {
+    return plan + bucket_starts + buckets + 1;
+  }
 
-  template <int Rank>
-  __device__ __forceinline__ Workspace(const Planning<Rank>& planning, int item)
-      : records(planning.words + item * planning.plan.item_words),
-        bucket_starts(records + planning.plan.record_words),
-        disjoint(records + planning.plan.table_words() - 1) {
-    int32_t* spare = records + planning.plan.table_words();
-    entries = reinterpret_cast<Entry*>(spare + address_of(spare) / 4 % 2);
-    group_starts = spare + 1 + 2 * planning.boxes.count.value();
+  __device__ __forceinline__ Entry* entries_of(int32_t* plan) const {
+    return reinterpret_cast<Entry*>((address_of(plan + entries) + sizeof(int32_t)) &
+                                    -sizeof(Entry));
   }
 };
-
-// Turns `values[0, count)` into the sums before each, and returns the total.
-__device__ __forceinline__ int scan_in_place(int* values, int count) {
-  __shared__ BlockScan::TempStorage storage;
-  const int each = (count + kThreads - 1) / kThreads;
-  const int begin = min_of<int>(threadIdx.x * each, count), end = min_of(begin + each, count);
-  int sum = 0, total;
-  __syncthreads();  // Others wrote the values.
-  JAX_TILES_ROLLED
-  for (int i = begin; i < end; ++i) sum += values[i];
-  BlockScan(storage).ExclusiveSum(sum, sum, total);
-  JAX_TILES_ROLLED
-  for (int i = begin; i < end; ++i) {
-    const int value = values[i];
-    values[i] = sum;
-    sum += value;
-  }
-  __syncthreads();  // Others read the sums.
-  return total;
-}
-
-// Takes the next slot of `key`, or none if that is -1. The first `active` threads have keys. If
-// `stable`, those with equal keys get slots in their own order.
-__device__ __forceinline__ int take_slot(int* next, int key, int active, bool stable) {
-  if (!stable) {
-    __syncthreads();  // Rounds stay in order, which bounds the disorder.
-    return key < 0 ? 0 : atomicAdd(&next[key], 1);
-  }
-  const int lane = threadIdx.x % 32;
-  const unsigned peers = __match_any_sync(kAllLanes, key), earlier = peers & ((1u << lane) - 1);
-  const int own_turn = key >= 0 && earlier == 0 ? static_cast<int>(threadIdx.x) - lane : -1;
-  int slot = 0;
-  JAX_TILES_ROLLED
-  for (int turn = 0; turn < min_of(active, kThreads); turn += 32) {
-    __syncthreads();  // Warps take their slots in turn.
-    if (turn == own_turn) slot = atomicAdd(&next[key], __popc(peers));
-  }
-  return __shfl_sync(kAllLanes, slot, __ffs(peers) - 1) + __popc(earlier);
-}
-
-// A block's counting sort of `entry_at(0)` to `entry_at(count - 1)`. Reports each key's slots,
-// and then where each entry goes.
-template <class EntryAt, class KeyOf, class OnKey, class OnEntry>
-__device__ __forceinline__ void sort_entries(bool stable, int count, int keys, int* next,
-                                             EntryAt entry_at, KeyOf key_of, OnKey on_key,
-                                             OnEntry on_entry) {
-  const int thread = threadIdx.x;
-  decltype(entry_at(0)) held[kHeld];
-#pragma unroll
-  for (int i = 0; i < kHeld; ++i) {
-    if (i * kThreads + thread < count) held[i] = entry_at(i * kThreads + thread);
-  }
-  const auto for_each_round = [&](auto visit) {
-#pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      if (i * kThreads < count) visit(held[i], count - i * kThreads);
-    }
-    JAX_TILES_ROLLED
-    for (int first = kHeld * kThreads; first < count; first += kThreads) {
-      visit(entry_at(min_of(first + thread, count - 1)), count - first);
-    }
-  };
-
-  JAX_TILES_ROLLED
-  for (int key = thread; key < keys; key += kThreads) next[key] = 0;
-  __syncthreads();  // The counts are zero before anyone adds to them.
-  for_each_round([&](const auto& entry, int active) {
-    if (thread < active) atomicAdd(&next[key_of(entry)], 1);
-  });
-  scan_in_place(next, keys);
-  JAX_TILES_ROLLED
-  for (int key = thread; key < keys; key += kThreads)
-    on_key(key, Range<int>{next[key], key + 1 < keys ? next[key + 1] : count});
-  for_each_round([&](const auto& entry, int active) {
-    const int slot = take_slot(next, thread < active ? key_of(entry) : -1, active, stable);
-    if (thread < active) on_entry(entry, slot);
-  });
-}
-
-template <int Rank>
-__device__ __forceinline__ Entry entry_of(const Planning<Rank>& planning, int item, int number) {
-  const TileList<Rank> list{planning.boxes, planning.plan, item};
-  return {list.bucket(planning.boxes.numbered(item, number)), number};
-}
 
 // Tiles on one grid of their own size are either in the same bin or apart.
 template <int Rank>
@@ -143,171 +51,168 @@ __device__ __forceinline__ bool on_one_grid(const Boxes<Rank>& boxes, const int3
   bool same = true;
   boxes.for_axes(0, [&](int d) {
     const int column = boxes.axis[d].column;
-    if (column < 0) return;
-    const int64_t apart = abs(int64_t{a[column]} - b[column]);
-    same &= apart <= INT32_MAX && boxes.axis[d].tile.split(apart).remainder == 0;
+    const unsigned apart = column < 0 ? 0 : __sad(a[column], b[column], 0);
+    same &= (apart <= INT32_MAX) & (boxes.axis[d].tile.split(apart & INT32_MAX).remainder == 0);
   });
   return same;
 }
 
-// Words that are written in any order, and reach global memory in order if they fit in shared
-// memory. Scattered stores of single words would take most of the kernel's time.
-struct Staged {
-  int32_t *global, *words;
-  int64_t count;
+}  // namespace
 
-  __device__ __forceinline__ Staged(int32_t* global, int64_t count, int32_t* stage, int room)
-      : global(global), words(count <= room ? stage : global), count(count) {}
+template <class S, int Rank>
+__global__ void __launch_bounds__(S::kThreads)
+    box_plan_slices(const __grid_constant__ Planning planning, bool certifies,
+                    const __grid_constant__ Plan<Rank> layout,
+                    const __grid_constant__ Boxes<Rank> boxes) {
+  __shared__ int next[S::kMostSlices];
+  __shared__ Entry stage[S::kTiles];
+  const auto [item, slice] = planning.slices.split(blockIdx.x);
+  const int groups = planning.groups.value(), first = slice * planning.slice_tiles;
+  const int count = min_of(planning.tiles - first, planning.slice_tiles);
+  int32_t* plan = planning.words + item * planning.item_words;
+  int32_t* starts = plan + planning.group_starts + slice * (groups + 1);
+  const Staged<S::kThreads> entries(&planning.entries_of(plan)[first].bucket, 2 * count,
+                                    &stage[0].bucket, sizeof stage / sizeof(int32_t));
 
-  __device__ __forceinline__ void flush() const {
-    if (words == global) return;
-    __syncthreads();  // Others wrote the words.
-    JAX_TILES_ROLLED
-    for (int i = threadIdx.x; i < count; i += kThreads) global[i] = words[i];
-  }
-};
-
-// Sorts the entries of one group into the plan, from `first_position`.
-template <int Rank, class EntryAt>
-__device__ __forceinline__ void write_group(const Planning<Rank>& planning, int item, int group,
-                                            int first_position, int count, EntryAt entry_at) {
-  extern __shared__ int32_t stage[];
-  int* next = stage + planning.stage_words;
-  constexpr int kColumns = min_of(Rank, kMaxTiledAxes);
-  struct Record {
+  struct Keyed {
+    int key;
     Entry entry;
-    int offsets[kColumns];
   };
-  const Workspace workspace(planning, item);
-  const int columns = planning.boxes.columns, all_buckets = planning.plan.buckets.value();
-  const int first_bucket = group * planning.group_buckets.value();
-  if (group == 0 && threadIdx.x == 0)
-    workspace.bucket_starts[all_buckets] = planning.boxes.count.value();
-  bool disjoint = planning.certifies;
-  const Staged records(workspace.records + IntFor<Rank>{first_position} * (columns + 1),
-                       int64_t{count} * (columns + 1), stage, planning.stage_words);
-  sort_entries(
-      planning.stable, count, clamp(all_buckets - first_bucket, 0, planning.group_buckets.value()),
-      next,
+  sort_entries<S::kThreads, S::kHeld>(
+      planning.stable, count, groups, next,
       [&](int i) {
-        Record record{entry_at(i)};
-        const int32_t* offsets = planning.boxes.numbered(item, record.entry.number).offsets;
-#pragma unroll
-        for (int c = 0; c < kColumns; ++c) {
-          if (c < columns) record.offsets[c] = offsets[c];
-        }
-        if (planning.certifies)
-          disjoint &=
-              on_one_grid(planning.boxes, offsets, planning.boxes.numbered(item, 0).offsets);
-        return record;
+        const Tile tile = boxes.numbered(item, first + i);
+        const bool on_grid =
+            certifies && on_one_grid(boxes, tile.offsets, boxes.numbered(item, 0).offsets);
+        const int bucket = TileList<Rank>{boxes, layout, item}.bucket(tile);
+        return Keyed{planning.group_buckets.divide(bucket),
+                     {bucket, static_cast<unsigned>(tile.number), !on_grid}};
       },
-      [&](const Record& record) { return record.entry.bucket - first_bucket; },
+      [&](int group, Range<int> slots) { starts[group] = slots.begin; },
+      [&](Keyed keyed, int slot) { reinterpret_cast<Entry*>(entries.words)[slot] = keyed.entry; });
+  entries.flush(&stage[0].bucket);
+  if (threadIdx.x == 0) starts[groups] = count;
+  if (threadIdx.x == 0 && slice == 0) {
+    plan[planning.bucket_starts + planning.buckets] = planning.tiles;
+    *planning.disjoint(plan) = certifies;  // until a group finds otherwise
+  }
+}
+
+template <class S>
+__global__ void __launch_bounds__(S::kThreads)
+    box_plan_groups(const __grid_constant__ Planning planning, bool certifies, int columns,
+                    const int32_t* all_offsets) {
+  extern __shared__ int32_t stage[];
+  // Per slice: where the group lies in it, and how many of the group's entries come before.
+  __shared__ int slice_at[S::kMostSlices], before[S::kMostSlices];
+  __shared__ int first_position;
+  const auto [item, group] = planning.groups.split(blockIdx.x);
+  int32_t* plan = planning.words + item * planning.item_words;
+
+  if (threadIdx.x == 0) first_position = 0;
+  __syncthreads();  // The sum is zero before anyone adds to it.
+  for_share_of<S::kThreads>(S::kMostSlices, [&](int slice) {
+    const int32_t* starts =
+        plan + planning.group_starts + slice * (planning.groups.value() + 1) + group;
+    const Range<int> own =
+        slice < planning.slices.value() ? Range<int>{starts[0], starts[1]} : Range<int>{};
+    atomicAdd(&first_position, own.begin);
+    slice_at[slice] = slice * planning.slice_tiles + own.begin;
+    before[slice] = own.size();
+  });
+  const int count = scan_in_place<S::kThreads>(before, S::kMostSlices);
+
+  struct Keyed {
+    int key;
+    Entry entry;
+    int first_offset;  // Loading it early brings the others into the cache.
+  };
+  const auto offsets_of = [&](int number) {
+    return all_offsets + (int64_t{item} * planning.tiles + number) * columns;
+  };
+  const int first_bucket = group * planning.group_buckets.value();
+  const Staged<S::kThreads> records(plan + int64_t{first_position} * (columns + 1),
+                                    int64_t{count} * (columns + 1), stage, planning.stage_words);
+  bool may_overlap = false;
+  sort_entries<S::kThreads, S::kHeld>(
+      planning.stable, count,
+      min_of(planning.buckets - first_bucket, planning.group_buckets.value()),
+      stage + planning.stage_words,
+      [&](int i) {
+        int from = 0;
+#pragma unroll
+        for (int step = S::kMostSlices / 2; step > 0; step /= 2) {
+          if (before[from + step] <= i) from += step;
+        }
+        const Entry entry = planning.entries_of(plan)[slice_at[from] + i - before[from]];
+        return Keyed{entry.bucket - first_bucket, entry, *offsets_of(entry.number)};
+      },
       [&](int key, Range<int> slots) {
-        workspace.bucket_starts[first_bucket + key] = first_position + slots.begin;
-        disjoint &= slots.size() <= 1;
+        plan[planning.bucket_starts + first_bucket + key] = first_position + slots.begin;
+        may_overlap |= slots.size() > 1;
       },
-      [&](const Record& record, int slot) {
-        int32_t* words = records.words + IntFor<Rank>{slot} * (columns + 1);
-        words[0] = record.entry.number;
-#pragma unroll
-        for (int c = 0; c < kColumns; ++c) {
-          if (c < columns) words[c + 1] = record.offsets[c];
-        }
+      [&](const Keyed& keyed, int slot) {
+        int32_t* record = records.words + int64_t{slot} * (columns + 1);
+        record[0] = keyed.entry.number;
+        record[1] = keyed.first_offset;
+        JAX_TILES_ROLLED
+        for (int c = 1; c < columns; ++c) record[1 + c] = offsets_of(keyed.entry.number)[c];
+        may_overlap |= keyed.entry.may_overlap;
       });
-  records.flush();
-  if (__syncthreads_or(!disjoint) && threadIdx.x == 0) *workspace.disjoint = 0;
+  records.flush(stage);
+  if (certifies && __syncthreads_or(may_overlap) && threadIdx.x == 0) *planning.disjoint(plan) = 0;
+}
+
+namespace {
+
+template <class S>
+void plan_with(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
+  const int64_t tiles = job.boxes.count.value(), buckets = job.plan.buckets.value();
+  // Enough blocks to fill the device, and for threads nearly always to hold all of a group.
+  const int64_t blocks = clamp<int64_t>(
+      ceil_div(tiles, S::kTiles * 5 / 8),
+      min_of<int64_t>(ceil_div(tiles, S::kThreads / 2), kBlocksToFillDevice), S::kMostGroups);
+  const int64_t group_buckets = ceil_div(buckets, blocks),
+                groups = ceil_div(buckets, group_buckets);
+  const int64_t slice_tiles = round_up(ceil_div(tiles, blocks), S::kThreads),
+                slices = ceil_div(tiles, slice_tiles);
+  // Room for twice the mean group, out of the 48 KiB that a block may have without asking.
+  constexpr int kDynamicWords = 39 * 256;
+  const int stage_words = min_of<int64_t>(2 * ceil_div(job.plan.record_words, groups),
+                                          kDynamicWords - group_buckets - 1);
+  const Planning planning{words,
+                          job.plan.item_words,
+                          job.plan.record_words,
+                          job.plan.table_words(),
+                          job.plan.table_words() + 1 + 2 * tiles,
+                          Divider32(slices),
+                          Divider32(groups),
+                          Divider32(group_buckets),
+                          static_cast<int>(tiles),
+                          static_cast<int>(slice_tiles),
+                          static_cast<int>(buckets),
+                          stage_words,
+                          use == PlanUse::kSums};
+  const bool certifies = use == PlanUse::kRivals;
+  with_compact(job, 0, [&]<int Rank>(const BoxJobOf<Rank>& compact) {
+    launch(stream, box_plan_slices<S, Rank>, {job.batch.items * slices, S::kThreads}, planning,
+           certifies, compact.plan, compact.boxes);
+  });
+  launch(stream, box_plan_groups<S>,
+         {job.batch.items * groups, S::kThreads,
+          (stage_words + group_buckets + 1) * int64_t{sizeof(int)}},
+         planning, certifies, job.boxes.columns, job.boxes.offsets);
 }
 
 }  // namespace
 
-// Few tiles are one group.
-template <int Rank>
-__global__ void __launch_bounds__(kThreads)
-    box_plan(const __grid_constant__ Planning<Rank> planning) {
-  if (threadIdx.x == 0) *Workspace(planning, blockIdx.x).disjoint = 1;
-  write_group(planning, blockIdx.x, 0, 0, planning.boxes.count.value(),
-              [&](int i) { return entry_of(planning, blockIdx.x, i); });
-}
-
-template <int Rank>
-__global__ void __launch_bounds__(kThreads)
-    box_plan_slices(const __grid_constant__ Planning<Rank> planning) {
-  __shared__ int next[kMaxPlanGroups];
-  __shared__ Entry stage[kHeld * kThreads];
-  const auto [item, slice] = planning.groups.split(blockIdx.x);
-  const Workspace workspace(planning, item);
-  const int groups = planning.groups.value(), first = slice * planning.slice_tiles;
-  const int count = clamp<int>(planning.boxes.count.value() - first, 0, planning.slice_tiles);
-  int32_t* starts = workspace.group_starts + slice * (groups + 1);
-  if (threadIdx.x == 0) starts[groups] = count;
-  if (threadIdx.x == 0 && slice == 0) *workspace.disjoint = 1;  // until a group finds otherwise
-  const Staged entries(&workspace.entries[first].bucket, 2 * count, &stage[0].bucket,
-                       2 * kHeld * kThreads);
-  sort_entries(
-      planning.stable, count, groups, next,
-      [&](int i) { return entry_of(planning, item, first + i); },
-      [&](Entry entry) { return planning.group_buckets.divide(entry.bucket); },
-      [&](int group, Range<int> slots) { starts[group] = slots.begin; },
-      [&](Entry entry, int slot) { reinterpret_cast<Entry*>(entries.words)[slot] = entry; });
-  entries.flush();
-}
-
-template <int Rank>
-__global__ void __launch_bounds__(kThreads)
-    box_plan_groups(const __grid_constant__ Planning<Rank> planning) {
-  // Per slice: where the group lies in it, and how many of the group's entries come before.
-  __shared__ int slice_at[kMaxPlanGroups], before[kMaxPlanGroups];
-  __shared__ int earlier_groups;
-  const auto [item, group] = planning.groups.split(blockIdx.x);
-  const Workspace workspace(planning, item);
-  const int groups = planning.groups.value();
-
-  if (threadIdx.x == 0) earlier_groups = 0;
-  __syncthreads();  // The sum is zero before anyone adds to it.
-  JAX_TILES_ROLLED
-  for (int slice = threadIdx.x; slice < groups; slice += kThreads) {
-    const int32_t* starts = workspace.group_starts + slice * (groups + 1) + group;
-    const int begin = starts[0], end = starts[1];
-    atomicAdd(&earlier_groups, begin);
-    slice_at[slice] = slice * planning.slice_tiles + begin;
-    before[slice] = end - begin;
-  }
-  const int count = scan_in_place(before, groups);
-  write_group(planning, item, group, earlier_groups, count, [&](int i) {
-    const int slice = count_passing(groups, [&](int s) { return before[s] <= i; }) - 1;
-    return workspace.entries[slice_at[slice] + i - before[slice]];
-  });
-}
-
+// A short sort is as slow as one thread's instructions: the small blocks save 1.5 us. But the table
+// of starts grows with the square of the blocks.
 void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
-  const bool stable = use == PlanUse::kSums;
-  const int64_t count = job.boxes.count.value(), items = job.batch.items;
-  // The table of starts grows with the square of the groups, so they grow before they multiply.
-  const int64_t few = min_of<int64_t>(ceil_div(count, kThreads / 2), stable ? 256 : 128);
-  const int groups =
-      count <= (stable ? 1 : kHeld) * kThreads
-          ? 1
-          : clamp<int64_t>(ceil_div(count, kHeld * kThreads * 5 / 8), few, kMaxPlanGroups);
-  const int group_buckets = ceil_div(job.plan.buckets.value(), groups);
-  // Room for twice the mean group, out of the 48 KiB that a block may have without asking.
-  constexpr int kDynamicWords = 38 * 256;
-  const int stage_words =
-      min_of<int64_t>(2 * ceil_div(job.plan.record_words, groups), kDynamicWords - group_buckets);
-  const Grid grid{items * groups, kThreads, (stage_words + group_buckets) * int64_t{sizeof(int)}};
-  with_compact(job, 0, [&]<int Rank>(const BoxJobOf<Rank>& compact) {
-    const Planning<Rank> planning{Divider32(groups),
-                                  Divider32(group_buckets),
-                                  static_cast<int>(ceil_div(count, groups)),
-                                  stage_words,
-                                  stable,
-                                  use == PlanUse::kRivals,
-                                  words,
-                                  compact.plan,
-                                  compact.boxes};
-    if (groups == 1) return launch(stream, box_plan<Rank>, grid, planning);
-    launch(stream, box_plan_slices<Rank>, {grid.blocks, kThreads}, planning);
-    launch(stream, box_plan_groups<Rank>, grid, planning);
-  });
+  constexpr int kMostTilesInSmallBlocks = 40000;
+  if (job.boxes.count.value() <= kMostTilesInSmallBlocks)
+    return plan_with<Sorter<256, 1>>(stream, job, words, use);
+  plan_with<Sorter<512, 4>>(stream, job, words, use);
 }
 
 }  // namespace jax_tiles::gpu

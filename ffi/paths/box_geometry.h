@@ -10,7 +10,7 @@ namespace jax_tiles {
 using Sizes = std::span<const int64_t>;
 
 inline constexpr int64_t kMaxPlannedTiles = int64_t{1} << 28;
-inline constexpr int kMaxPlanGroups = 1024, kMaxGroupBuckets = 8192;
+inline constexpr int kMaxPlanGroups = 1000, kMaxGroupBuckets = 8192;
 
 // Beside an order, a store's rivals need to know if there are any, and sums need tiles to keep
 // their order within a bucket.
