@@ -8,7 +8,8 @@ namespace jax_tiles {
 namespace {
 
 constexpr int kTmaSide = 256, kTmaRowBytes = 2048;
-// Stages of 4 to 16 KiB measure within 1% of each other.
+// Stages of 4 to 16 KiB measure within 1% of each other. A small job takes smaller ones, since it
+// is as slow as one warp's tail.
 constexpr int kStageBytes = 8192;
 // The store warp is 6% behind the plain copy at tiles of 1 KiB, and 16% at 512 bytes. From 4 KiB it
 // is within 3% on full tiles, and up to 9% ahead on tails.
@@ -69,14 +70,15 @@ bool wants_plan(const RowJob& job) {
 }
 
 StageShape choose_stage(const RowJob& job) {
+  const int stage_bytes = block_bytes_for(job.batch.items * job.padded_bytes(), kStageBytes);
   int head_bytes = std::min<int64_t>(job.head_bytes, kTmaRowBytes);
   while (job.head_bytes % head_bytes != 0) head_bytes -= kVectorBytes;
   const int64_t split = job.head_bytes / head_bytes, tile_rows = job.rows * split;
-  const int rows = even_part(tile_rows, std::min(kStageBytes / head_bytes, kTmaSide));
+  const int rows = even_part(tile_rows, std::min(stage_bytes / head_bytes, kTmaSide));
   const int heads =
       rows < tile_rows
           ? 1
-          : even_part(job.heads, std::min(kStageBytes / (rows * head_bytes), kTmaSide));
+          : even_part(job.heads, std::min(stage_bytes / (rows * head_bytes), kTmaSide));
   return {static_cast<int>(std::min<int64_t>(split, INT32_MAX)), head_bytes, rows, heads};
 }
 
