@@ -41,8 +41,7 @@ Path box_path(const std::vector<int64_t>& array, const std::vector<int64_t>& sou
   job.batch.add_outer_axis(items, items, items);
   set_geometry(job, array, source, element_bytes, axes, shape, count, static_cast<Mode>(mode));
   if (aligned) accept_alignment_promise(job);
-  return {kernel_name(job), alignment(job), wants_plan(job),
-          add ? choose_warp_cells(job).scratch_bytes(job) : 0};
+  return {kernel_name(job), alignment(job), wants_plan(job), add ? scratch_bytes(job) : 0};
 }
 
 Path row_path(int total_rows, int sequences, int count, int rows, int64_t heads, int64_t head_bytes,

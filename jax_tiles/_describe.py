@@ -12,9 +12,12 @@ _VECTOR_BYTES = 16
 _KERNELS = {
     "box_copy": "vector copy, tile by tile",
     "box_copy_ordered": "vector copy of what no later tile covers",
+    "box_copy_words": "copy word by word",
+    "box_copy_words_ordered": "copy of the words that no later tile covers",
     "box_add": "ordered sums, cell by cell",
     "box_copy_flat": "vector copy of tiles that span the inner axes, as flat runs",
-    "box_add_few": "ordered sums, element by element",
+    "box_add_few": "ordered sums of a few tiles, element by element",
+    "box_add_elements": "ordered sums of tiny tiles, element by element",
     "row_copy": "vector copy, divided by bytes",
     "row_copy_padded": "vector copy, sequence by sequence",
     "row_copy_heads": "vector copy, head by head",
@@ -47,9 +50,7 @@ def describe(name: str, *operands: Any, platform: str, **params: Any) -> CopyPat
     reason = None
     if path.alignment < _VECTOR_BYTES:
         step = "one step on the inner tiled axis" if name.startswith("box") else "a row or head"
-        reason = (
-            f"{step} is not a multiple of 16 bytes, so each row's alignment is found at run time"
-        )
+        reason = f"{step} is not a multiple of 16 bytes, so a row may start anywhere in a vector"
     return CopyPath(words, path.alignment, reason)
 
 

@@ -8,6 +8,10 @@ from differential import assert_matches_reference
 from inputs import canvas, float_like, new_like, noise, small_integers, with_wild_values
 from reference import tiles_shape
 
+# A GPU copies up to about this many words one by one, and more of them row by row.
+SMALL_CALL_WORDS = 210_000
+MOST_REPEATED_BYTES = 8_000_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Boxes:
@@ -18,6 +22,7 @@ class Boxes:
     axes: tuple[int, ...] | None = None
     aligned: bool = False
     seed: int = 0
+    copies: int | None = None
 
     @property
     def tiled_axes(self):
@@ -45,12 +50,24 @@ class Boxes:
         step = math.prod(self.array[max(self.tiled_axes) + 1 :]) * np.dtype(self.dtype).itemsize
         return 16 // math.gcd(step, 16)
 
+    def repeated(self):
+        """So many copies of this problem that they are no small call, if memory allows."""
+        itemsize = np.dtype(self.dtype).itemsize
+        word = 16 if self.aligned else 16 // self.granule
+        enough = SMALL_CALL_WORDS * word // (math.prod(self.tiles) * itemsize) + 1
+        most = MOST_REPEATED_BYTES // (math.prod(self.array) * itemsize)
+        return dataclasses.replace(self, copies=max(min(enough, most), 2))
+
     def indices(self, values):
         """Makes `[count, k]` values an index argument, which keeps the `aligned` promise."""
         values = np.array(values, np.int32)
         if self.aligned:
             values[:, np.argmax(self.tiled_axes)] &= -self.granule
         return values.reshape(*self.batch, len(self.tile))
+
+
+def repeated(problems, *names):
+    return {f"repeated_{name}": problems[name].repeated() for name in names or problems}
 
 
 def inside(rng, boxes):
@@ -119,7 +136,7 @@ def _check(program, implementation, boxes, placements, *data):
         )
         for place in placements
     }
-    assert_matches_reference(program, implementation, cases)
+    assert_matches_reference(program, implementation, cases, boxes.copies)
 
 
 def check_loads(implementation, boxes, placements=OVERLAPPING, modes=("fill", "edge", "wrap")):

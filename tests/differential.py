@@ -46,20 +46,29 @@ def package(implementation):
     )
 
 
-def assert_matches_reference(program, implementation, cases):
-    """Checks the jitted program on each `{name: arrays}` of `cases`, and reports every mismatch."""
+def assert_matches_reference(program, implementation, cases, copies=None):
+    """Checks the jitted program on each `{name: arrays}` of `cases`, and reports every mismatch.
+
+    With `copies`, it runs on that many at once, which takes a small case to a large call's kernels.
+    """
     __tracebackhide__ = True
     assert cases
 
     # XLA builds each result in a donated buffer of its shape, so an unwritten byte stays dirty.
     @functools.partial(jax.jit, donate_argnums=0, keep_unused=True)
     def run(dirty, *arrays):
-        return program(package(implementation), *arrays)
+        function = functools.partial(program, package(implementation))
+        return (jax.vmap(function) if copies else function)(*arrays)
+
+    def repeat(leaf):
+        return np.broadcast_to(leaf, (copies, *leaf.shape))
 
     rng = np.random.default_rng(0xD127)  # Unlike any seed of the inputs.
     failures = []
     for name, arrays in cases.items():
         expected = program(reference, *arrays)
+        if copies:
+            arrays, expected = jax.tree.map(repeat, (arrays, expected))
         dirty = jax.tree.map(lambda leaf: canvas(rng, leaf.shape, leaf.dtype), expected)
         actual = run(jax.device_put(dirty, may_alias=False), *arrays)
         failures += [f"{name}: {line}" for line in reference.differences(actual, expected)]

@@ -61,6 +61,7 @@ def _ragged_load(rows):
 
 _FEW = Boxes(float32, (67, 53), (9, 13), (40,))
 _MANY = Boxes(float32, (400, 501), (9, 15), (1500,))
+_HIGH = Boxes(float32, (700, 90), (400, 32), (20,))
 _PILED = Boxes(float32, (20, 27), (12, 16), (900,))
 _TOKENS = Rows(float32, (700, 3), 23, 16)
 _KDA = Rows(bfloat16, (500, 8, 128), 9, 16, head_major=True)
@@ -69,12 +70,15 @@ _PLANNED_KDA = Rows(bfloat16, (1200, 2, 128), 1030, 8, head_major=True)
 PATH_CALLS = {
     "load": PathCall("tile_load", _FEW, (_FEW.array,), {"shape": _FEW.tile}),
     "ordered_store": _write("tile_store", _FEW),
+    "load_by_rows": PathCall("tile_load", _HIGH, (_HIGH.array,), {"shape": _HIGH.tile}),
+    "store_by_rows": _write("tile_store", _HIGH),
     "planned_store": _write("tile_store", _MANY),
     "planned_store_to_new": _write("tile_store", _MANY, new=True),
-    "flat_store": _write("tile_store", Boxes(float32, (200, 6, 6), (32, 6, 6), (9,))),
+    "flat_store": _write("tile_store", Boxes(float32, (9000, 6, 6), (700, 6, 6), (9,))),
     "add": _write("tile_add", _FEW),
     "add_to_new": _write("tile_add", _FEW, new=True),
     "planned_add": _write("tile_add", _MANY),
+    "planned_add_of_specks": _write("tile_add", Boxes(float32, (90, 91), (1, 2), (4100,))),
     "sliced_add_to_new": _write("tile_add", _PILED, new=True),
     "rows": _ragged_load(_TOKENS),
     "planned_rows": _ragged_load(Rows(float32, (3000, 3), 2100, 4)),

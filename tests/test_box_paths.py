@@ -5,7 +5,16 @@ import functools
 import box_cases
 import numpy as np
 import pytest
-from box_cases import DISJOINT, Boxes, inside, piles, scattered, shifted_grid
+from box_cases import (
+    DISJOINT,
+    SMALL_CALL_WORDS,
+    Boxes,
+    inside,
+    piles,
+    repeated,
+    scattered,
+    shifted_grid,
+)
 from differential import assert_matches_reference, parametrize_paths
 from inputs import canvas, new_like, noise, small_integers
 from jax.numpy import bfloat16, float16, float32, int32, uint8
@@ -43,11 +52,11 @@ RANKS = {
 }
 
 # Where scanning all offsets would cost too much, a plan bins the tiles by origin: in a table if
-# they are dense, else hashed. Up to 1,024 tiles only sums get one, and one block makes it.
+# they are dense, else hashed. Up to 1,024 tiles, most stores do without.
 PLANS = {
     "sparse_scan": Boxes(float32, (700, 901), (9, 14), (60,)),
     "dense_scan": Boxes(float32, (101, 151), (6, 10), (600,)),
-    "hashed_plan_in_one_block": Boxes(float32, (1100, 1101), (9, 10), (1000,)),
+    "hashed_plan_for_sums": Boxes(float32, (1100, 1101), (9, 10), (1000,)),
     "dense_plan": Boxes(uint8, (200, 301), (5, 9), (2500,)),
     "dense_plan_rank_3": Boxes(bfloat16, (2, 30, 31, 32), (3, 4, 5), (1100,), axes=(3, 1, 2)),
     "dense_plan_aligned": Boxes(float32, (1000, 16), (2, 8), (1100,), aligned=True),
@@ -59,6 +68,28 @@ PLANS = {
     "deep_overlap_scan": Boxes(float32, (90,), (70,), (900,)),
 }
 
+# Many tiles of a few elements have a thread for each.
+SPECKS = {
+    "sparse_scalars": Boxes(float32, (90_000,), (1,), (3000,)),
+    "dense_pairs": Boxes(bfloat16, (70, 45), (2, 1), (2000,)),
+    "specks_with_carried_axes": Boxes(uint8, (2, 40, 2), (1,), (300,), axes=(1,)),
+}
+
+# Loads of rows that end within a vector go word by word at any size, many words to a thread.
+SHORT_ROWS = {
+    "short_rows": Boxes(float32, (300, 301), (34, 35), (1500,)),
+    "short_rows_rank_3": Boxes(float32, (40, 41, 42, 2), (5, 6, 3), (6000,)),
+    "rows_of_few_bytes": Boxes(uint8, (200, 201), (9, 5), (9000,)),
+}
+
+REPEATED = (
+    repeated(ORDINARY)
+    | repeated(COPY_WIDTHS, "rows_of_vectors", "aligned_pitch_unaligned_offsets", "aligned_bytes")
+    | repeated(COPY_WIDTHS, "long_rows_of_vectors", "long_rows_of_words", "long_rows_of_bytes")
+    | repeated(RANKS, "rank_3", "rank_4", "rank_5")
+    | repeated(PLANS, "dense_plan", "dense_plan_aligned", "deep_overlap_scan")
+)
+
 # Small jobs take small blocks. From about 4 MB each thread has all its loads in flight.
 FULL_BLOCKS = {
     "vectors": Boxes(float32, (150, 140, 32), (9, 7), (600,)),
@@ -68,26 +99,26 @@ FULL_BLOCKS = {
 
 
 def paths(*quick):
-    kernels_only = COPY_WIDTHS | RANKS | PLANS
+    kernels_only = COPY_WIDTHS | RANKS | PLANS | SPECKS | REPEATED
     return parametrize_paths("boxes", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick)
 
 
-@paths("rows_of_bytes", "rows_of_words", "rows_of_vectors")
+@paths("rows_of_words", "repeated_rows_of_bytes", "repeated_long_rows_of_words")
 def test_loads(implementation, boxes):
     box_cases.check_loads(implementation, boxes)
 
 
-@paths("rows_of_bytes", "rows_of_vectors", "dense_plan_zeroing_by_cell", "hashed_plan")
+@paths("rows_of_bytes", "repeated_rows_of_bytes", "dense_plan_zeroing_by_cell", "hashed_plan")
 def test_ordered_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes)
 
 
-@paths("aligned")
+@paths("aligned", "repeated_aligned")
 def test_disjoint_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes, DISJOINT, disjoint=True)
 
 
-@paths("rows_of_words")
+@paths("repeated_rows_of_words")
 def test_ordered_copies(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (scattered, piles))
 
@@ -97,7 +128,7 @@ def test_disjoint_copies(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
 
 
-@paths("rows_of_bytes", "sparse_scan", "dense_plan", "hashed_plan_in_one_block", "deep_overlap")
+@paths("rows_of_bytes", "sparse_scan", "dense_plan", "dense_pairs", "deep_overlap", "mat66")
 def test_adds(implementation, boxes):
     box_cases.check_adds(implementation, boxes)
 
@@ -105,6 +136,11 @@ def test_adds(implementation, boxes):
 @paths("rows_of_words", "dense_plan")
 def test_store_gradients(implementation, boxes):
     box_cases.check_store_gradients(implementation, boxes)
+
+
+@parametrize_paths("boxes", kernels_only=SHORT_ROWS, quick=["rows_of_few_bytes"])
+def test_large_loads_of_short_rows(implementation, boxes):
+    box_cases.check_loads(implementation, boxes, (scattered,))
 
 
 @parametrize_paths("boxes", kernels_only=FULL_BLOCKS)
@@ -153,7 +189,7 @@ def integer_data(rng, boxes):
 
 @pytest.mark.parametrize("implementation", ["ffi"])
 @pytest.mark.parametrize(
-    "count", [2, 32, 33, 64, 65, 256, 257, 512, 513, 1024, 1025, 2048, 2049, 40_000]
+    "count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2049, 40_000, 40_001, 400_000]
 )
 def test_tile_counts_around_the_planning_thresholds(implementation, count):
     rng = np.random.default_rng(count)
@@ -164,7 +200,7 @@ def test_tile_counts_around_the_planning_thresholds(implementation, count):
 
 @pytest.mark.parametrize(
     "count",
-    [pytest.param(200, marks=pytest.mark.quick), pytest.param(2100, marks=pytest.mark.quick)],
+    [pytest.param(count, marks=pytest.mark.quick) for count in (200, 500, 2100)],
 )
 def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     """Every hole is needed for the right answer, so a list that drops one when full shows."""
@@ -187,7 +223,7 @@ def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     [Boxes(float32, (90, 101), (3, 5), (1000,)), Boxes(float32, (200, 201), (2, 3), (1024,))],
     ids=["dense", "hashed"],
 )
-def test_many_batch_items_each_planned_in_one_block(implementation, boxes):
+def test_many_batch_items_each_with_a_plan(implementation, boxes):
     def program(ops, *arrays):
         operations = functools.partial(store_add_and_gradients, ops, extents=None)
         return ops.vmap(operations, (None, None, 0))(*arrays)
@@ -199,7 +235,7 @@ def test_many_batch_items_each_planned_in_one_block(implementation, boxes):
     )
 
 
-@pytest.mark.parametrize("count", [200, 2100])
+@pytest.mark.parametrize("count", [200, 1000, 2100])
 def test_one_odd_tile_in_a_pile_still_hides_its_part(implementation, count):
     rng = np.random.default_rng(0)
     boxes = Boxes(float32, (60, 90), (12, 20), (count,))
@@ -233,4 +269,4 @@ def test_every_pair_of_source_and_destination_misalignments(implementation, widt
     arrays = [make(rng, (256 * pitch,), uint8) for make in (canvas, noise)]
     lengths = [*range(1, 18), *range(width - 16, width + 1)]
     cases = {f"{length} bytes": (*arrays, np.int32([length])) for length in lengths}
-    assert_matches_reference(program, implementation, cases)
+    assert_matches_reference(program, implementation, cases, SMALL_CALL_WORDS // (256 * width) + 1)

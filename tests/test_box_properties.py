@@ -36,7 +36,8 @@ def random_boxes(seed):
     batch = (2, count // 2) if count > 1 and rng.random() < 0.2 else (count,)
     named_axes = tuple(axis - rank * int(rng.integers(2)) for axis in axes)
     shape = tuple(tile[axis] for axis in axes)
-    return Boxes(dtype, tuple(array), shape, batch, named_axes, aligned, seed)
+    boxes = Boxes(dtype, tuple(array), shape, batch, named_axes, aligned, seed)
+    return boxes.repeated() if rng.random() < 0.4 else boxes
 
 
 # Hypothesis favours small sizes, which all take one path, so it draws only a seed.

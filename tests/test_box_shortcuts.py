@@ -3,7 +3,7 @@
 import box_cases
 import numpy as np
 import pytest
-from box_cases import Boxes, grid, inside, one_spot, scattered
+from box_cases import Boxes, grid, inside, one_spot, repeated, scattered
 from differential import assert_matches_reference, parametrize_paths
 from inputs import new_like, small_integers
 from jax.numpy import bfloat16, float8_e4m3fn, float32, int32, uint8
@@ -15,6 +15,9 @@ SPANNING = {
     "carried_outside": Boxes(bfloat16, (3, 200, 5), (9, 5), (20,), axes=(1, 2)),
     "rows_of_vectors": Boxes(float32, (900, 3, 4), (3, 11), (60,), axes=(1, 0)),
 }
+
+
+SPANNING |= repeated(SPANNING, "mat66", "carried_outside", "rows_of_vectors")
 
 
 def nearly(place):
@@ -29,7 +32,7 @@ def nearly(place):
     return nudged
 
 
-@parametrize_paths("boxes", kernels_only=SPANNING, quick=("mat66",))
+@parametrize_paths("boxes", kernels_only=SPANNING, quick=("repeated_mat66",))
 def test_tiles_that_span_the_inner_axes(implementation, boxes):
     placements = (grid, nearly(grid), inside, nearly(inside), scattered)
     box_cases.check_loads(implementation, boxes, placements)
@@ -49,7 +52,7 @@ def test_copies_of_tiles_that_span_the_inner_axes(implementation, boxes):
         place.__name__: (*arrays, boxes.indices(grid(rng, boxes)), boxes.indices(place(rng, boxes)))
         for place in (inside, nearly(inside))
     }
-    assert_matches_reference(program, implementation, cases)
+    assert_matches_reference(program, implementation, cases, boxes.copies)
 
 
 def repeating_grid(rng, boxes):
@@ -67,8 +70,8 @@ def full_grid(rng, boxes):
 @parametrize_paths(
     "boxes",
     kernels_only={
-        "one_block": Boxes(float32, (200, 280), (5, 7), (1600,)),
-        "many_blocks": Boxes(uint8, (400, 560), (5, 7), (6400,)),
+        "by_words": Boxes(float32, (200, 280), (5, 7), (1600,)),
+        "by_rows": Boxes(uint8, (400, 560), (5, 7), (6400,)),
     },
 )
 def test_one_tile_off_a_full_grid_is_still_ordered(implementation, boxes):
@@ -92,6 +95,8 @@ def few_spots(rng, boxes):
         "dense": Boxes(bfloat16, (700, 1600), (9, 24), (4200,)),
         "rows": Boxes(int32, (900, 700), (1,), (4500,)),
         "float8": Boxes(float8_e4m3fn, (2000, 2001), (2, 3), (4096,)),
+        "packs": Boxes(bfloat16, (500, 16), (3,), (4300,)),
+        "specks": Boxes(bfloat16, (400, 401), (1, 2), (5000,)),
     },
     quick=("sparse",),
 )
@@ -100,8 +105,9 @@ def test_sums_of_high_piles(implementation, boxes):
 
 
 @pytest.mark.parametrize("implementation", ["ffi"])
-def test_piles_in_several_batch_items(implementation):
-    boxes = Boxes(float32, (2000, 2001), (3, 5), (4200,))
+@pytest.mark.parametrize("tile", [(3, 5), (2, 2)])
+def test_piles_in_several_batch_items(implementation, tile):
+    boxes = Boxes(float32, (2000, 2001), tile, (4200,))
 
     def program(ops, dst, tiles, offsets):
         return ops.vmap(ops.tile_add, (None, None, 0))(dst, tiles, offsets)

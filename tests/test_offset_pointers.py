@@ -11,6 +11,8 @@ from jax.numpy import bfloat16, float32, uint8
 
 OFFSETS = np.int32([[0, 0], [3, 16], [-2, 48], [14, -16], [9, 80], [5, 32]])
 CU_SEQLENS = np.int32([0, 37, 37, 48])
+# Tiles this many times as high are no small call.
+LARGE = 300
 PACKED, HEAD_TILES = (48, 2, 128), (5, 2, 16, 128)
 
 
@@ -18,14 +20,16 @@ def shifted(flat, shift, shape):
     return flat[shift : shift + math.prod(shape)].reshape(shape)
 
 
-def box_operations(aligned):
+def box_operations(aligned, scale=1):
+    offsets, shape = OFFSETS * (scale, 1), (4 * scale, 32)
+
     def operations(ops, dst, source):
-        x, tiles = source((16, 96)), source((6, 4, 32))
+        x, tiles = source(dst.shape), source((6, *shape))
         return [
-            ops.tile_load(x, OFFSETS, (4, 32), aligned=aligned),
-            ops.tile_store(dst, tiles, OFFSETS, aligned=aligned),
-            ops.tile_add(dst, tiles, OFFSETS, aligned=aligned),
-            ops.tile_copy(dst, x, OFFSETS, OFFSETS[::-1], (4, 32), aligned=aligned),
+            ops.tile_load(x, offsets, shape, aligned=aligned),
+            ops.tile_store(dst, tiles, offsets, aligned=aligned),
+            ops.tile_add(dst, tiles, offsets, aligned=aligned),
+            ops.tile_copy(dst, x, offsets, offsets[::-1], shape, aligned=aligned),
         ]
 
     return operations
@@ -42,8 +46,13 @@ def row_operations(ops, dst, source):
 
 @pytest.mark.parametrize(
     ("operations", "dst_shape"),
-    [(box_operations(False), (16, 96)), (box_operations(True), (16, 96)), (row_operations, PACKED)],
-    ids=["boxes", "aligned_boxes", "rows"],
+    [
+        (box_operations(False), (16, 96)),
+        (box_operations(True), (16, 96)),
+        (box_operations(True, LARGE), (16 * LARGE, 96)),
+        (row_operations, PACKED),
+    ],
+    ids=["boxes", "aligned_boxes", "large_boxes", "rows"],
 )
 @pytest.mark.parametrize(
     ("implementation", "dtype", "shifts"),
@@ -63,7 +72,10 @@ def test_sliced_sources(implementation, dtype, shifts, operations, dst_shape):
         }
 
     rng = np.random.default_rng(0)
-    arrays = [small_integers(rng, shape, dtype) for shape in (dst_shape, (30_000,))]
+    arrays = [
+        small_integers(rng, shape, dtype)
+        for shape in (dst_shape, (max(30_000, math.prod(dst_shape) + 16),))
+    ]
     assert_matches_reference(program, implementation, {"shifted by": arrays})
 
 
@@ -74,9 +86,14 @@ def test_sliced_sources(implementation, dtype, shifts, operations, dst_shape):
         ((16, 96), (6, 4, 32), lambda ops, *data: ops.tile_store(*data, OFFSETS)),
         ((16, 96), (6, 4, 32), lambda ops, *data: ops.tile_store(*data, OFFSETS, aligned=True)),
         ((16, 96), (6, 4, 32), lambda ops, *data: ops.tile_add(*data, OFFSETS)),
+        (
+            (16 * LARGE, 96),
+            (6, 4 * LARGE, 32),
+            lambda ops, *data: ops.tile_store(*data, OFFSETS * (LARGE, 1)),
+        ),
         ((48, 256), (5, 16, 256), lambda ops, *data: ops.ragged_store(*data, CU_SEQLENS)),
     ],
-    ids=["store", "aligned_store", "add", "ragged_store"],
+    ids=["store", "aligned_store", "add", "large_store", "ragged_store"],
 )
 def test_sliced_destinations(implementation, shape, tiles_shape, store):
     pitch = math.prod(shape) + 17

@@ -52,8 +52,14 @@ def test_every_numeric_dtype(implementation, dtype):
 @pytest.mark.parametrize("dtype", [*INTEGERS[:4], jnp.float16, jnp.bfloat16, *WIDE_FLOATS])
 @pytest.mark.parametrize(
     ("array", "tile", "count"),
-    [((70, 16), (30,), 2100), ((400, 501), (3, 7), 1100), ((100, 101), (3, 7), 1100)],
-    ids=["deep", "sparse", "dense"],
+    [
+        ((70, 16), (30,), 2100),
+        ((400, 501), (3, 7), 1100),
+        ((100, 101), (3, 7), 1100),
+        ((30, 31, 16), (3, 2), 300),
+        ((500,), (2,), 1100),
+    ],
+    ids=["deep", "sparse", "dense", "packs", "specks"],
 )
 def test_planned_sums_of_every_width(implementation, dtype, array, tile, count):
     check_sums(implementation, Boxes(dtype, array, tile, (count,)))

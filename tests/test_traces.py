@@ -16,6 +16,7 @@ from benchmarks.compiled import argument_types, jit_form
 from benchmarks.timing import repeatable
 from benchmarks.trace import trace_calls
 from benchmarks.workloads import select
+from jax_tiles import _describe
 
 X, TILES = np.ones((8, 4), np.float32), np.ones((2, 4, 4), np.float32)
 OFFSETS, CU_SEQLENS = np.int32([[0], [4]]), np.int32([0, 4, 8])
@@ -33,13 +34,11 @@ OPERATIONS = {
     "tile_table": ((CU_SEQLENS,), [4, 8], {"row_plan", "row_list_tiles"}),
 }
 
-# The kernels that `explain` does not list apart, and the one that it names in their place.
+# The kernels that `explain` does not list, and the stages that it lists under one name.
+HELPERS = {"box_add_piles", "box_add_slices", "box_zero_uncovered"}
 STAGES = {
     "box_plan_slices": "box_plan",
     "box_plan_groups": "box_plan",
-    "box_add_piles": "box_add",
-    "box_add_slices": "box_add",
-    "box_zero_uncovered": "box_copy_ordered",
     "row_plan_largest": "row_plan",
     "row_plan_number_tiles": "row_plan",
 }
@@ -138,8 +137,16 @@ def test_the_kernels_that_run_are_those_that_explain_names(launches, name):
     (transfer,) = entry.transfers
     named = set(re.findall(r"\((\w+)\)", transfer.path))
     kernels = [kernel for kernel in launches[name] if "memset" not in kernel.lower()]
-    assert {STAGES.get(kernel, kernel) for kernel in kernels} == named, launches[name]
+    assert {STAGES.get(kernel, kernel) for kernel in kernels} - HELPERS == named, launches[name]
     assert any(kernel.endswith("_plan") for kernel in named) == name.startswith("planned")
+
+
+@pytest.mark.gpu
+def test_the_path_calls_reach_every_kernel(launches):
+    expected = {*_describe._KERNELS, *HELPERS} - (
+        set() if _jax_tiles.has_tma() else {"row_store_warp"}
+    )
+    assert expected <= {kernel for name in PATH_CALLS for kernel in launches[name]}
 
 
 @pytest.mark.gpu

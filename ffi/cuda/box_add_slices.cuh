@@ -6,17 +6,14 @@
 
 namespace jax_tiles::gpu {
 
-// Partial sums, as [slice, batch item, element]. An item starts as far into a vector as in `dst`.
+// Partial sums, as [slice, element of the result].
 template <class Format>
 struct Partials {
-  using Sum = typename Format::Sum;
-  Sum* data;
-  int64_t items, item_bytes, slice_elements;
+  typename Format::Sum* data;
+  int64_t elements;
 
-  __device__ __forceinline__ Sum* item(int slice, int64_t number) const {
-    const int lead = number * item_bytes % kVectorBytes;
-    return data + (slice * items + number) * slice_elements +
-           lead / sizeof(typename Format::Stored);
+  __device__ __forceinline__ typename Format::Sum* slice(int number) const {
+    return data + number * elements;
   }
 };
 
@@ -26,18 +23,17 @@ inline constexpr int kReduceWarps = 8;
 template <class Format>
 __global__ void __launch_bounds__(32 * kReduceWarps)
     box_add_slices(typename Format::Stored* dst, bool fresh, Format format,
-                   Partials<Format> partials, int slices, Divider64 elements) {
+                   Partials<Format> partials, int slices) {
   using Sum = typename Format::Sum;
   __shared__ Sum sums[kReduceWarps][32];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int64_t index = int64_t{blockIdx.x} * 32 + lane;
-  const auto [item, element] = elements.split(index);
-  const bool active = item < partials.items, writes = active && warp == 0;
+  const bool active = index < partials.elements, writes = active && warp == 0;
   const typename Format::Stored old = writes && !fresh ? dst[index] : 0;
   Sum sum = neutral_sum<Sum>();
 #pragma unroll 8
   for (int slice = active ? warp : slices; slice < slices; slice += kReduceWarps) {
-    sum += partials.item(slice, item)[element];
+    sum += partials.slice(slice)[index];
   }
   sums[warp][lane] = sum;
   __syncthreads();  // The first warp reads the others' sums.

@@ -27,6 +27,7 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
 }
 
 void copy_boxes(Stream stream, const BoxJob& any_job) {
+  if (goes_by_words(any_job)) return copy_words(stream, any_job);
   const CopyPath path = choose_copy(any_job);
   if (path.panel.rows > 1) return copy_flat(stream, any_job, path);
   const Grid grid{path.tiling.blocks(), kCopyThreads};

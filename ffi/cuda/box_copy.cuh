@@ -36,8 +36,9 @@ struct RivalSearch {
     };
     const int64_t tiles = ways * ceil_div(per_tile - std::gcd(per_tile, runs) + runs, per_tile);
     const int most_bits = bits_for(kCopyThreads) - bits_for(tiles);
-    // A stretch of a plan has few tiles, so most warps can sit the search out.
-    tile_bits = job.plan.words ? min_of(most_bits, bits_for(probe.stretches) + 1) : most_bits;
+    // A stretch of a plan has few tiles, so one warp is enough for most searches.
+    tile_bits =
+        job.plan.words ? min_of(most_bits, max_of(bits_for(probe.stretches) + 1, 5)) : most_bits;
     stretch_bits = min_of(tile_bits, bits_for(probe.stretches));
   }
 };
@@ -77,7 +78,11 @@ struct BlockRivals {
 
   __device__ __forceinline__ Rivals<Rank> of(const BoxJobOf<Rank>& job,
                                              const Segment<Rank>& segment) const {
-    const int tile = segment.item.result * job.boxes.count.value() + segment.position - first_tile;
+    return of(segment.item.result * job.boxes.count.value() + segment.position);
+  }
+
+  __device__ __forceinline__ Rivals<Rank> of(Int tile_number) const {
+    const int tile = tile_number - first_tile;
     return {pool, overflowed[tile / 32] >> tile % 32 & 1 ? kTooManyRivals : head[tile]};
   }
 };
@@ -172,5 +177,6 @@ __device__ __noinline__ void copy_all_visible(const BoxJobOf<Rank>& job,
 }
 
 void copy_flat(Stream stream, const BoxJob& job, const CopyPath& path);
+void copy_words(Stream stream, const BoxJob& job);
 
 }  // namespace jax_tiles::gpu

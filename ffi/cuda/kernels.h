@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 
 #include "geometry/box_job.h"
@@ -22,8 +23,8 @@ bool has_tma();
 
 void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use);
 void copy_boxes(Stream stream, const BoxJob& job);
-// Adds the tiles, or for a store zeroes the new array where they do not land.
-void visit_cells(Stream stream, const BoxJob& job, std::byte* scratch, int64_t scratch_bytes);
+void zero_uncovered(Stream stream, const BoxJob& job);
+void add_boxes(Stream stream, BoxJob job, std::span<std::byte> scratch);
 
 // `workspace` has as many words as `start`.
 void plan_rows(Stream stream, const SequenceInput& input, int64_t items, int32_t* start,

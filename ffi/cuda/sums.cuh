@@ -30,9 +30,17 @@ struct Piles {
   const std::byte* sums;  // a tile of sums for each group
   const bool* is_pile;
   int groups;  // per batch item
+
+  // The group that has a position of the plan.
+  __device__ __forceinline__ int64_t number(int64_t item, int position) const {
+    return item * groups + position / kPileTiles;
+  }
 };
 
 Piles sum_piles(Stream stream, const BoxJob& job, std::byte* scratch);
+void add_cells(Stream stream, const BoxJob& job, const CellPath& path, Piles piles,
+               std::byte* scratch);
+void add_elements(Stream stream, const BoxJob& job, Piles piles);
 void add_few(Stream stream, const BoxJob& job);
 
 }  // namespace jax_tiles::gpu

@@ -75,10 +75,26 @@ struct Cell {
   int sponsor;  // if sparse, the position of the tile that this owner came from
 };
 
-// What a tile has for a cell. `src` matches the cell's first byte.
-struct Piece {
-  int64_t src;
+// A byte of a cell.
+struct Place {
+  int row, byte;
+};
+
+// A part of a cell.
+struct alignas(16) Outline {
   Range<int> rows, bytes;
+
+  JAX_TILES_HOST_DEVICE bool contains(Place place) const {
+    return rows.contains(place.row) & bytes.contains(place.byte);
+  }
+  JAX_TILES_HOST_DEVICE bool overlaps(Outline other) const {
+    return !(rows & other.rows).empty() & !(bytes & other.bytes).empty();
+  }
+};
+
+// What a tile has for a cell. `src` matches the cell's first byte.
+struct Piece : Outline {
+  int64_t src;
 };
 
 // Whether a tile touches the cell or, under wrap, any of its images.
@@ -177,9 +193,9 @@ JAX_TILES_HOST_DEVICE Piece cut_piece(const BoxJobOf<Rank>& job, const Cells<Ran
     if (d == cells.row_axis) rows = rows & live;
     src -= live.begin * job.boxes.axis[d].tile_stride;
   });
-  return {src,
-          {static_cast<int>(rows.begin), static_cast<int>(rows.end)},
-          {static_cast<int>(bytes.begin), static_cast<int>(bytes.end)}};
+  return {{{static_cast<int>(rows.begin), static_cast<int>(rows.end)},
+           {static_cast<int>(bytes.begin), static_cast<int>(bytes.end)}},
+          src};
 }
 
 }  // namespace jax_tiles

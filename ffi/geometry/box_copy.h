@@ -160,9 +160,7 @@ JAX_TILES_HOST_DEVICE void load_overhang(const BoxJobOf<Rank>& job, const Segmen
   JAX_TILES_ROLLED
   for (int step = lane * Grain; step < array.live.end - copied; step += lanes * Grain) {
     const int byte = step < array.inside.begin ? step : step + copied;
-    const int64_t column = array.column + byte;
-    const int64_t beyond = (column < 0 ? -1 - column : column - width) % period;
-    const int64_t from = column < 0 ? period - 1 - beyond : width - period + beyond;
+    const int64_t from = fold(array.column + byte, width, period);
     *reinterpret_cast<Word*>(dst + byte) =
         *reinterpret_cast<const Word*>(job.src.data + array.row_at + from);
   }

@@ -78,15 +78,21 @@ BoxJobOf<Rank> compact(const BoxJob& job) {
           job.batch};
 }
 
-// Calls `f` with the job at the least Rank that holds it, from `Least` on. A kernel whose speed
-// matters less starts higher, and so takes less time to compile.
+// Calls `f` with a job that fits_unrolled(), at the least Rank that holds it, from `Least` on. A
+// kernel whose speed matters less starts higher, and so takes less time to compile.
+template <int Least = 2, class F>
+void with_unrolled(const BoxJob& job, F f) {
+  if constexpr (Least < kLargestUnrolledRank) {
+    if (job.boxes.rank > Least) return with_unrolled<Least + 2>(job, f);
+  }
+  f(compact<Least>(job));
+}
+
+// The same for any job.
 template <int Least = 2, class F>
 void with_compact(const BoxJob& job, int64_t largest, F f) {
   if (!fits_unrolled(job, largest)) return f(job);
-  if constexpr (Least < kLargestUnrolledRank) {
-    if (job.boxes.rank > Least) return with_compact<Least + 2>(job, largest, f);
-  }
-  f(compact<Least>(job));
+  with_unrolled<Least>(job, f);
 }
 
 }  // namespace jax_tiles

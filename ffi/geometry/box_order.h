@@ -42,8 +42,9 @@ JAX_TILES_HOST_DEVICE bool find_rivals(const BoxJobOf<Rank>& job, const Probe<Ra
                                        IntFor<Rank> tile_number, SearchShare share, Keep keep) {
   const auto [item, position] = job.boxes.count.split(tile_number);
   const TileList<Rank> list = job.list(job.batch.item(item));
-  if (list.known_disjoint()) return true;
+  const bool known_disjoint = list.known_disjoint();
   const Tile own = list.at(position);
+  if (known_disjoint) return true;
   const Box<Rank> region = job.boxes.clipped(list.box(own));
   if (job.boxes.empty(region)) return true;
   JAX_TILES_ROLLED
@@ -54,11 +55,44 @@ JAX_TILES_HOST_DEVICE bool find_rivals(const BoxJobOf<Rank>& job, const Probe<Ra
     for (int step = share.first + (job.plan.words ? 0 : own.number + 1); step < stretch.count;
          step += share.step) {
       const Tile other = list.at(list.position(stretch.first + step));
+      if (!((other.number > own.number) & job.boxes.may_reach(other, region))) continue;
       const Box<Rank> box = list.box(other);
-      if ((other.number > own.number) & job.boxes.overlap(region, box) && !keep(box)) return false;
+      if (job.boxes.overlap(region, box) && !keep(box)) return false;
     }
   }
   return true;
+}
+
+// Calls `consider(box)`, until it returns false, for every rival that may overlap `region`, which
+// is a part of the tile at `position`.
+template <int Rank, class Consider>
+JAX_TILES_HOST_DEVICE void for_rivals(const TileList<Rank>& list, const Probe<Rank>& probe,
+                                      int position, const Box<Rank>& region,
+                                      const Rivals<Rank>& rivals, Consider consider) {
+  if (rivals.head != kTooManyRivals) {
+    for (int i = rivals.head; i != kNoRival; i = rivals.pool[i].next) consider(rivals.pool[i].box);
+    return;
+  }
+
+  // The rest of the tile's own bucket comes first, as stretch -1. In a pile it soon hides the
+  // region, which keeps the total work linear.
+  const int own = list.at(position).number, next = position + 1;
+  const Stretch<IntFor<Rank>> rest{next, list.bucket_around(position).end - next, {}};
+  const int stretches = list.plan.words ? probe.stretches : 0;
+  JAX_TILES_ROLLED
+  for (int index = -1; index < stretches; ++index) {
+    const auto stretch = index < 0 ? rest : list.stretch_near(region, probe, index);
+    JAX_TILES_ROLLED
+    for (int step = 0, next_bucket = 0; step < stretch.count; ++step) {
+      if (index >= 0 && stretch.count > kPlanDisorder && step == next_bucket) {
+        const auto ahead = list.look_ahead(list.position(stretch.first + step), own);
+        next_bucket += ahead.in_bucket;
+        step += ahead.earlier;
+      }
+      const Tile other = list.at(list.position(stretch.first + step));
+      if (other.number > own && !consider(list.box(other))) return;
+    }
+  }
 }
 
 // The first stretch of a segment that no rival covers. The search for the next starts at `resume`.
@@ -85,8 +119,7 @@ JAX_TILES_HOST_DEVICE Visible<Int> find_visible(const BoxJobOf<Rank>& job, const
                                                 const Rivals<Rank>& rivals) {
   const Boxes<Rank>& boxes = job.boxes;
   const TileList<Rank> list = job.list(segment.item);
-  const Tile own = list.at(segment.position);
-  Box<Rank> row = list.box(own);
+  Box<Rank> row = list.box(list.at(segment.position));
   const Int origin = row.span[0].begin;
   boxes.for_axes(1, [&](int d) {
     row.span[d] = Range<Int>{0, 1} + (row.span[d].begin + segment.coordinate[d]);
@@ -94,33 +127,10 @@ JAX_TILES_HOST_DEVICE Visible<Int> find_visible(const BoxJobOf<Rank>& job, const
   row = boxes.clipped(row);
 
   Visible<Int> visible{bytes, bytes.end};
-  const auto consider = [&](const Box<Rank>& box) {
+  for_rivals(list, probe, segment.position, row, rivals, [&](const Box<Rank>& box) {
     if (boxes.overlap(row, box)) visible.hide(segment_bytes(job, segment, box.span[0] - origin));
-  };
-  if (rivals.head != kTooManyRivals) {
-    for (int i = rivals.head; i != kNoRival; i = rivals.pool[i].next) consider(rivals.pool[i].box);
-    return visible;
-  }
-
-  // The rest of the tile's own bucket comes first, as stretch -1. In a pile it soon hides the
-  // segment, which keeps the total work linear.
-  const int next = segment.position + 1;
-  const Stretch<Int> rest{next, list.bucket_around(segment.position).end - next, {}};
-  const int stretches = job.plan.words ? probe.stretches : 0;
-  JAX_TILES_ROLLED
-  for (int index = -1; index < stretches && !visible.bytes.empty(); ++index) {
-    const Stretch<Int> stretch = index < 0 ? rest : list.stretch_near(row, probe, index);
-    JAX_TILES_ROLLED
-    for (int step = 0, next_bucket = 0; step < stretch.count && !visible.bytes.empty(); ++step) {
-      if (index >= 0 && stretch.count > kPlanDisorder && step == next_bucket) {
-        const auto ahead = list.look_ahead(list.position(stretch.first + step), own.number);
-        next_bucket += ahead.in_bucket;
-        step += ahead.earlier;
-      }
-      const Tile other = list.at(list.position(stretch.first + step));
-      if (other.number > own.number) consider(list.box(other));
-    }
-  }
+    return !visible.bytes.empty();
+  });
   return visible;
 }
 

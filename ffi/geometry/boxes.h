@@ -21,6 +21,14 @@ using IntFor = std::conditional_t<Rank == kAnyRank, int64_t, int32_t>;
 
 enum class Mode { kFill, kEdge, kWrap };
 
+// The place in [0, size) that stands for `at`, if the `period` places at each end repeat beyond it.
+template <class Int>
+JAX_TILES_HOST_DEVICE Int fold(Int at, Int size, Int period) {
+  if (at >= 0 && at < size) return at;
+  const Int beyond = (at < 0 ? -1 - at : at - size) % period;
+  return at < 0 ? period - 1 - beyond : size - period + beyond;
+}
+
 // The array at the offsets, and the array that a copy reads.
 enum Side { kArray, kCopySource };
 
@@ -133,6 +141,25 @@ struct Boxes {
   JAX_TILES_HOST_DEVICE Box<Rank> clipped(Box<Rank> box) const {
     for_axes(0, [&](int d) { box.span[d] = box.span[d] & Span{0, axis[d].size[kArray]}; });
     return box;
+  }
+
+  // False only if a tile misses `region` in the mode fill. Quicker than finding its box.
+  JAX_TILES_HOST_DEVICE bool may_reach(Tile tile, const Box<Rank>& region) const {
+    bool all = true;
+    for_axes(0, [&](int d) {
+      if (d > 0 && axis[d].column < 0) return;
+      const Int origin = tile.offsets[axis[d].column];
+      all &= (origin < region.span[d].end) & (origin > region.span[d].begin - axis[d].tile.value());
+    });
+    return all;
+  }
+
+  JAX_TILES_HOST_DEVICE bool is_inside(const Box<Rank>& box) const {
+    bool all = true;
+    for_axes(0, [&](int d) {
+      all &= (box.span[d].begin >= 0) & (box.span[d].end <= axis[d].size[kArray]);
+    });
+    return all;
   }
 
   JAX_TILES_HOST_DEVICE bool overlap(const Box<Rank>& a, const Box<Rank>& b) const {

@@ -20,8 +20,9 @@ void boxes(gpu::Stream stream, const Call& call) {
   const auto [job, preparation] = Decode(call);
   const std::span<std::byte> scratch = call.scratch(1);
   if (!prepare(stream, preparation)) return;
-  if (job.add || job.fresh) gpu::visit_cells(stream, job, scratch.data(), scratch.size());
-  if (!job.add) gpu::copy_boxes(stream, job);
+  if (job.add) return gpu::add_boxes(stream, job, scratch);
+  if (job.fresh) gpu::zero_uncovered(stream, job);
+  gpu::copy_boxes(stream, job);
 }
 
 template <auto Decode>

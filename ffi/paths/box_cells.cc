@@ -30,10 +30,11 @@ double count_pieces(const BoxJob& job, const CellShape& shape) {
 
 // A larger cell spreads the cost of its search. Starting from `vectors`, doubles it while that
 // pays.
-CellPath grow_cells(const BoxJob& job, int vectors, int most_vectors, int64_t least_owners) {
-  CellPath path = choose_cells(job, vectors);
+CellPath grow_cells(const BoxJob& job, int vectors, int most_vectors, int64_t least_owners,
+                    int least_rows = 1) {
+  CellPath path = choose_cells(job, vectors, least_rows);
   while ((vectors *= 2) <= most_vectors && path.shape.owners(job) > least_owners) {
-    const CellPath larger = choose_cells(job, vectors);
+    const CellPath larger = choose_cells(job, vectors, least_rows);
     const int64_t owners = larger.shape.owners(job);
     const bool fewer = least_owners <= owners && owners < path.shape.owners(job);
     if (!fewer || count_pieces(job, larger.shape) > kMostMeanPieces * owners) break;
@@ -50,32 +51,22 @@ int choose_slices(const BoxJob& job, const CellPath& path) {
   const int64_t slices =
       std::min({kResidentOwners / owners,
                 static_cast<int64_t>(count_pieces(job, path.shape) / owners / kMinPiecesPerSlice),
-                scratch / (job.batch.items * path.slice_elements * job.number.sum_bytes())});
+                scratch / slice_bytes(job)});
   return slices < kMinSlices ? 1 : slices;
 }
 
 }  // namespace
 
-bool is_few(const BoxJob& job) {
-  constexpr int64_t kMostElements = 1 << 18;
-  return job.add && !job.fresh && job.boxes.mode == Mode::kFill &&
-         job.boxes.count.value() <= kFewTiles && job.tiles() <= 4 * kFewTiles &&
-         job.tiles() * job.tile_bytes <= kMostElements * job.number.bytes && fits_unrolled(job, 0);
+int64_t slice_bytes(const BoxJob& job) {
+  return job.batch.items * (job.array_bytes[kArray] / job.number.bytes) * job.number.sum_bytes();
 }
 
-int64_t CellPath::scratch_bytes(const BoxJob& job) const {
-  if (slices > 1) return slices * job.batch.items * slice_elements * job.number.sum_bytes();
-  // A shorter chain is not worth the launch that looks for piles.
-  constexpr int kLeastGroups = 32;
-  const int64_t groups = job.boxes.count.value() / kPileTiles;
-  if (!job.add || groups < kLeastGroups) return 0;
-  return job.batch.items * groups *
-         (job.tile_bytes / job.number.bytes * job.number.sum_bytes() + 1);
+bool goes_by_packs(const BoxJob& job) {
+  return job.boxes.mode != Mode::kEdge && edge_alignment(job) >= pack_bytes(job.number.bytes);
 }
 
-CellPath choose_cells(const BoxJob& job, int vectors) {
+CellPath choose_cells(const BoxJob& job, int vectors, int least_rows) {
   const int64_t pitch = row_pitch(job, kArray);
-  const bool shifting = pitch % kVectorBytes != 0 && (job.boxes.rank > 1 || job.batch.items > 1);
   // Costs are in units of one piece's work. A sparse new array must be zeroed first.
   const double owner_cost = 3, sparse_owner_cost = job.fresh ? 12 : 5;
 
@@ -83,9 +74,9 @@ CellPath choose_cells(const BoxJob& job, int vectors) {
   double least_cost = INFINITY;
   for (int row_axis = job.boxes.rank > 1; row_axis < job.boxes.rank; ++row_axis) {
     const int64_t height = row_axis == 0 ? 1 : job.boxes.axis[row_axis].size[kArray];
-    for (int bits = std::countr_zero(unsigned(vectors)); bits >= int{shifting}; --bits) {
-      // A row that can start inside a vector needs one more of them.
-      const int width = ((1 << bits) - shifting) * kVectorBytes;
+    for (int bits = std::countr_zero(unsigned(vectors)); bits >= 0; --bits) {
+      const int width = kVectorBytes << bits;
+      if (1 < vectors >> bits && vectors >> bits < least_rows && height > 1) continue;
       const int rows = std::min<int64_t>(vectors >> bits, height);
       // Memory is slow in short stretches, and far rows share no page.
       const double penalty =
@@ -97,7 +88,7 @@ CellPath choose_cells(const BoxJob& job, int vectors) {
             penalty * (shape.owners(job) * (sparse ? sparse_owner_cost : owner_cost) + pieces);
         if (cost < least_cost) {
           least_cost = cost;
-          best = {shape, bits, shifting};
+          best = {shape};
         }
       }
     }
@@ -110,12 +101,14 @@ CellPath choose_warp_cells(const BoxJob& job) {
   const int64_t moved = job.batch.items * tiles_bytes(job),
                 array = job.batch.items * job.array_bytes[kArray];
   const int64_t traffic = moved + 2 * std::min(moved, array);
-  const int chunk = 32 * vectors_per_lane(job.number.bytes);
-  CellPath path = grow_cells(job, chunk, 8 * chunk,
-                             std::max<int64_t>(traffic / kMostOwnerBytes, kLeastAddOwners));
-  // The spare vector lets a batch item's partial sums start at any element of one.
-  path.slice_elements =
-      round_up(job.array_bytes[kArray] / job.number.bytes, kVectorBytes) + kVectorBytes;
+  const int lane_bytes = sums_per_lane(job.number.bytes) * job.number.bytes,
+            chunk = 32 * lane_bytes / kVectorBytes;
+  // A chunk of several rows has two columns, and at least a row for each step down them.
+  const int least_rows =
+      lane_bytes / 2 / (goes_by_packs(job) ? pack_bytes(job.number.bytes) : job.number.bytes);
+  CellPath path =
+      grow_cells(job, chunk, 8 * chunk,
+                 std::max<int64_t>(traffic / kMostOwnerBytes, kLeastAddOwners), least_rows);
   if (!path.shape.sparse) path.slices = choose_slices(job, path);
   // A small job is as slow as its busiest warp, so it takes smaller cells than the lanes could
   // hold.
@@ -124,10 +117,12 @@ CellPath choose_warp_cells(const BoxJob& job) {
     if (2 * owners > kResidentOwners ||
         count_pieces(job, path.shape) < kLeastPiecesToSplit * owners)
       break;
-    path = choose_cells(job, vectors);
+    path = choose_cells(job, vectors, least_rows);
   }
-  // Under a deep sum, `dst` would leave the cache again before its turn.
-  path.prefetches = !job.fresh && path.slices == 1 && (path.shifting || moved <= 2 * array);
+  // Under a deep sum, `dst` would leave the cache again before its turn. Under a sparse one, most
+  // of it is not needed.
+  path.prefetches = !job.fresh && path.slices == 1 && array <= 2 * moved && moved <= 4 * array;
+  path.deep = moved > 2 * array;
   return path;
 }
 

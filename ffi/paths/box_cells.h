@@ -6,32 +6,29 @@
 
 namespace jax_tiles {
 
-// An add of up to this many small tiles goes element by element instead, in half the time.
-inline constexpr int kFewTiles = 256;
-bool is_few(const BoxJob& job);
-
-// Sums of this many tiles take under 5% of their memory, even when widened from one byte.
-inline constexpr int kPileTiles = 128;
-
 struct CellPath {
   CellShape shape;
-  int column_bits;  // 1 << this many of a cell's vectors lie side by side
-  bool shifting;    // Rows start at different places in a vector.
-  int slices = 1;   // A deep sum is cut into this many partial ones, which a second kernel adds up.
-  int64_t slice_elements = 0;
+  int slices = 1;  // A deep sum is cut into this many partial ones, which a second kernel adds up.
   bool prefetches = false;  // `dst`, while the tiles are read
-
-  // For the slices' partial sums, or else for those of piles.
-  int64_t scratch_bytes(const BoxJob& job) const;
+  bool deep = false;        // More loads in flight then gain more than more warps do.
 };
 
-// Narrow elements widen when summed, so fewer of them fit in a lane's registers.
-JAX_TILES_HOST_DEVICE constexpr int vectors_per_lane(int element_bytes) {
-  return element_bytes == 1 ? 2 : 4;
+// The partial sums of one slice.
+int64_t slice_bytes(const BoxJob& job);
+
+// What a lane's registers hold. A warp sums this much of a cell at a time: a chunk.
+JAX_TILES_HOST_DEVICE constexpr int sums_per_lane(int element_bytes) {
+  return element_bytes == 8 ? 8 : 16;
 }
 
-// A cell holds up to `vectors` vectors, a power of two.
-CellPath choose_cells(const BoxJob& job, int vectors);
+// If tiles begin and end on packs of this size, a lane takes a whole one at a time.
+JAX_TILES_HOST_DEVICE constexpr int pack_bytes(int element_bytes) {
+  return element_bytes == 1 ? 8 : kVectorBytes;
+}
+bool goes_by_packs(const BoxJob& job);
+
+// A cell holds up to `vectors` vectors, a power of two. It has one row, or room for `least_rows`.
+CellPath choose_cells(const BoxJob& job, int vectors, int least_rows = 1);
 CellPath choose_warp_cells(const BoxJob& job);
 
 // Whether a new array is zeroed only where no tile lands. If tiles are sparse or tiny, finding

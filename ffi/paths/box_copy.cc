@@ -11,7 +11,7 @@ namespace {
 // time.
 constexpr int kGroupBits = 2;
 // Overlap hides a part of an ordered block's bytes, so it takes more: 4% faster on random overlaps.
-constexpr int kOrderedBlockBytes = 32768, kOverlappedBlockBytes = 40960;
+constexpr int kOverlappedBlockBytes = 40960;
 
 // Such rows run near the limit one by one, and then lose nothing at other offsets than 0.
 constexpr int kLeastUnjoinedRowBytes = 64;
@@ -55,9 +55,8 @@ CopyPath choose_copy(const BoxJob& job) {
   const int group_bits = groups ? kGroupBits : 0;
   const bool wide = job.rows.value() > 1 && job.row_bytes >= kWideRowBytes && job.plan.words;
   const int block_bytes = !job.ordered ? kCopyBlockBytes
-                          : groups     ? searching_block_bytes(grain)
                           : wide       ? kOverlappedBlockBytes
-                                       : kOrderedBlockBytes;
+                                       : searching_block_bytes(grain);
   const int edges = job.gather ? common_alignment(job.row_bytes) : edge_alignment(job);
   RunTiling tiling =
       tile_runs(round_up(job.tiles(), 1 << group_bits) * job.rows.value(), 1, job.row_bytes,

@@ -1,5 +1,7 @@
 #include "paths/boxes.h"
 
+#include "paths/tuning.h"
+
 namespace jax_tiles {
 namespace {
 
@@ -14,11 +16,24 @@ bool scanning_is_cheaper(const BoxJob& job, double scans, int64_t tiles) {
   return tiles <= kAlwaysScanned || (tiles <= kMostScanned && scans * tiles <= affordable);
 }
 
+// Tiny tiles have few threads each to scan for their rivals.
+bool scans_for_long(const BoxJob& job) {
+  constexpr int kStepsPerPlan = 24;
+  const int64_t blocks = goes_by_words(job) ? ceil_div(choose_words(job).threads(job), kCopyThreads)
+                                            : choose_copy(job).tiling.blocks();
+  const int64_t count = job.boxes.count.value();
+  // A tile scans only the later ones, once for each of its blocks.
+  return !scanning_is_cheaper(job, (job.tiles() + blocks) / 2.0, count) ||
+         count * job.tiles() > kStepsPerPlan * kCopyThreads * blocks;
+}
+
 }  // namespace
 
 bool wants_plan(const BoxJob& job) {
   const int64_t count = job.boxes.count.value();
-  if (count <= kAlwaysScanned || count > kMaxPlannedTiles || is_few(job)) return false;
+  if (count <= kAlwaysScanned || count > kMaxPlannedTiles) return false;
+  if (job.add && choose_add(job) != AddKernel::kCells)
+    return choose_add(job) == AddKernel::kElements;
   if (job.add || job.fresh) {
     const CellPath path = choose_warp_cells(job);
     const double owners = static_cast<double>(path.shape.owners(job)) * path.slices;
@@ -27,13 +42,13 @@ bool wants_plan(const BoxJob& job) {
     if (job.add) return !cheap;
     if (!cheap && zeroes_by_cell(job, path)) return true;
   }
-  // A tile scans only the later ones, once for each of its blocks.
-  const double scans = (job.tiles() + choose_copy(job).tiling.blocks()) / 2.0;
-  return (job.ordered && !scanning_is_cheaper(job, scans, count)) || order_pays(job);
+  return (job.ordered && scans_for_long(job)) || order_pays(job);
 }
 
 const char* kernel_name(const BoxJob& job) {
-  if (job.add) return is_few(job) ? "box_add_few" : "box_add";
+  const char* adds[] = {"box_add_few", "box_add_elements", "box_add"};
+  if (job.add) return adds[static_cast<int>(choose_add(job))];
+  if (goes_by_words(job)) return job.ordered ? "box_copy_words_ordered" : "box_copy_words";
   if (choose_copy(job).panel.rows > 1) return "box_copy_flat";
   return job.ordered ? "box_copy_ordered" : "box_copy";
 }

@@ -1,8 +1,9 @@
 // The way that an N-D operation runs. Handlers and `explain` both ask here.
 #pragma once
 
-#include "paths/box_cells.h"
 #include "paths/box_copy.h"
+#include "paths/box_sums.h"
+#include "paths/box_words.h"
 
 namespace jax_tiles {
 

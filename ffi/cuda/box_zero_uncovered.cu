@@ -1,4 +1,4 @@
-// The way into the kernels that go cell by cell, and the one that zeroes a new array around tiles.
+// Zeroes a new array where no tile lands.
 #include "cuda/cell_owner.cuh"
 #include "cuda/zero.cuh"
 #include "geometry/box_order.h"
@@ -43,23 +43,10 @@ __global__ void __launch_bounds__(kCellThreads)
   }
 }
 
-void visit_cells(Stream stream, const BoxJob& whole_job, std::byte* scratch,
-                 int64_t scratch_bytes) {
-  if (is_few(whole_job)) return add_few(stream, whole_job);
-  BoxJob any_job = whole_job;
-  CellPath path = choose_warp_cells(any_job);
-  if (any_job.fresh && !zeroes_by_cell(any_job, path)) {
-    zero(stream, any_job.dst, any_job.batch.items * any_job.array_bytes[kArray]);
-    any_job.fresh = false;
-    if (!any_job.add) return;
-  }
-  // Symbolic shapes come without scratch memory.
-  const int64_t wanted = path.scratch_bytes(any_job);
-  if (wanted == 0 || scratch_bytes < wanted || address_of(scratch) % kVectorBytes) {
-    path.slices = 1;
-    scratch = nullptr;
-  }
-  if (any_job.add) return add_boxes(stream, any_job, path, scratch);
+void zero_uncovered(Stream stream, const BoxJob& any_job) {
+  const CellPath path = choose_warp_cells(any_job);
+  if (!zeroes_by_cell(any_job, path))
+    return zero(stream, any_job.dst, any_job.array_bytes[kArray] * any_job.batch.items);
   with_compact<4>(any_job, path.shape.owners(any_job), [&]<int Rank>(const BoxJobOf<Rank>& job) {
     const CellLaunch<Rank> cells(job, path);
     launch(stream, box_zero_uncovered<Rank>, cells.grid(), cells, job);
