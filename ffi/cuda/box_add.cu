@@ -3,15 +3,19 @@
 
 namespace jax_tiles::gpu {
 
-// Any more, and the sums would spill from the registers.
-constexpr int resident_blocks(int element_bytes, int packed, int depth, bool serves_edge) {
-  const bool loads_many = depth > 1 && (packed == 1 || element_bytes >= 4);
-  return loads_many || serves_edge ? 6 : packed == 1 ? 7 : 8;
+// With more warps on a multiprocessor, the sums or the search would spill from the registers.
+constexpr int resident_warps(int rank, int element_bytes, int packed, int depth, bool serves_edge) {
+  const int for_search = rank == 2 ? 32 : 28;
+  if (serves_edge) return element_bytes < 4 ? 16 : 24;
+  if (element_bytes < 4) return depth > 1 ? for_search : packed > 1 ? 24 : 20;
+  return depth > 1 ? 24 : min_of(packed > 1 ? 32 : 28, for_search);
 }
 
 template <int Rank, class Format, int Packed, int Depth, bool ServesEdge>
-__global__ void __launch_bounds__(kCellThreads, resident_blocks(sizeof(typename Format::Stored),
-                                                                Packed, Depth, ServesEdge))
+__global__ void __launch_bounds__(kCellThreads,
+                                  resident_warps(Rank, sizeof(typename Format::Stored), Packed,
+                                                 Depth, ServesEdge) /
+                                      kCellWarps)
     box_add(const __grid_constant__ CellLaunch<Rank> launch, Format format,
             const __grid_constant__ Partials<Format> partials,
             const __grid_constant__ Chunks<IntFor<Rank>> chunks,
@@ -48,21 +52,20 @@ void launch_add(Stream stream, const BoxJobOf<Rank>& job, const CellPath& path, 
   const CellLaunch<Rank> cells(job, path, piles);
   const auto run = [&]<int Packed, int Depth, bool ServesEdge = false> {
     const Chunks<IntFor<Rank>> chunks(path.shape, cells.cells, Packed * kBytes,
-                                      sums_per_lane(kBytes) / Packed / 2);
+                                      sums_per_lane(kBytes, Depth) / Packed / 2);
     launch(stream, box_add<Rank, Format, Packed, Depth, ServesEdge>, cells.grid(), cells, format,
            partials, chunks, job);
   };
   // The code for overhangs costs registers even when idle, so the common kernels come without.
-  if constexpr (Rank != kAnyRank) {
+  if constexpr (Rank <= kLargestPackedRank) {
     constexpr int kPacked = pack_bytes(kBytes) / kBytes;
-    if constexpr (Rank < kLargestUnrolledRank && kBytes == 4) {
-      if (packs && !path.deep) return run.template operator()<kPacked, 1>();
-      if (!packs && path.deep && job.boxes.mode != Mode::kEdge)
-        return run.template operator()<1, 2>();
-    }
-    if (packs) return run.template operator()<kPacked, 2>();
-    if constexpr (Rank < kLargestUnrolledRank) {
-      if (job.boxes.mode != Mode::kEdge) return run.template operator()<1, 1>();
+    if (packs)
+      return path.depth == 1 ? run.template operator()<kPacked, 1>()
+                             : run.template operator()<kPacked, 2>();
+    if (job.boxes.mode != Mode::kEdge) {
+      constexpr int kDepth = kBytes == 4 ? 2 : 1;
+      return path.depth == 1 ? run.template operator()<1, 1>()
+                             : run.template operator()<1, kDepth>();
     }
   }
   run.template operator()<1, 1, true>();
@@ -83,7 +86,7 @@ void add_cells(Stream stream, const BoxJob& any_job, const CellPath& path, Piles
     const int64_t reach =
         max_of(path.shape.rows, 32) * any_job.boxes.axis[path.shape.row_axis].tile_stride;
     constexpr bool kCommon = std::is_same_v<typename Format::Sum, float> && kBytes > 1;
-    with_compact<kCommon ? 2 : kLargestUnrolledRank>(
+    with_compact<kCommon ? 2 : 4>(
         any_job, max_of(path.shape.owners(any_job) * path.slices, reach),
         [&](const auto& job) { launch_add(stream, job, path, packs, piles, format, partials); });
     if (path.slices == 1) return;

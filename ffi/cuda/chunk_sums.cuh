@@ -60,7 +60,7 @@ class Sums {
   using Stored = typename Format::Stored;
   using Sum = typename Format::Sum;
   static constexpr int kBytes = sizeof(Stored), kPackBytes = Packed * kBytes;
-  static constexpr int kSlots = sums_per_lane(kBytes) / Packed, kSteps = kSlots / 2;
+  static constexpr int kSlots = sums_per_lane(kBytes, Depth) / Packed, kSteps = kSlots / 2;
   using Word = WordOf<kPackBytes>;
   struct Pack {
     Stored value[Packed];

@@ -62,7 +62,8 @@ int64_t slice_bytes(const BoxJob& job) {
 }
 
 bool goes_by_packs(const BoxJob& job) {
-  return job.boxes.mode != Mode::kEdge && edge_alignment(job) >= pack_bytes(job.number.bytes);
+  return job.boxes.rank <= kLargestPackedRank && job.boxes.mode != Mode::kEdge &&
+         edge_alignment(job) >= pack_bytes(job.number.bytes);
 }
 
 CellPath choose_cells(const BoxJob& job, int vectors, int least_rows) {
@@ -101,7 +102,9 @@ CellPath choose_warp_cells(const BoxJob& job) {
   const int64_t moved = job.batch.items * tiles_bytes(job),
                 array = job.batch.items * job.array_bytes[kArray];
   const int64_t traffic = moved + 2 * std::min(moved, array);
-  const int lane_bytes = sums_per_lane(job.number.bytes) * job.number.bytes,
+  // Under a deep sum, more loads in flight gain more than more warps do.
+  const int depth = moved > 2 * array && (goes_by_packs(job) || job.number.bytes == 4) ? 2 : 1;
+  const int lane_bytes = sums_per_lane(job.number.bytes, depth) * job.number.bytes,
             chunk = 32 * lane_bytes / kVectorBytes;
   // A chunk of several rows has two columns, and at least a row for each step down them.
   const int least_rows =
@@ -122,7 +125,7 @@ CellPath choose_warp_cells(const BoxJob& job) {
   // Under a deep sum, `dst` would leave the cache again before its turn. Under a sparse one, most
   // of it is not needed.
   path.prefetches = !job.fresh && path.slices == 1 && array <= 2 * moved && moved <= 4 * array;
-  path.deep = moved > 2 * array;
+  path.depth = depth;
   return path;
 }
 

@@ -10,21 +10,23 @@ struct CellPath {
   CellShape shape;
   int slices = 1;  // A deep sum is cut into this many partial ones, which a second kernel adds up.
   bool prefetches = false;  // `dst`, while the tiles are read
-  bool deep = false;        // More loads in flight then gain more than more warps do.
+  int depth = 1;            // how many pieces are in flight
 };
 
 // The partial sums of one slice.
 int64_t slice_bytes(const BoxJob& job);
 
-// What a lane's registers hold. A warp sums this much of a cell at a time: a chunk.
-JAX_TILES_HOST_DEVICE constexpr int sums_per_lane(int element_bytes) {
-  return element_bytes == 8 ? 8 : 16;
+// A warp sums a chunk of a cell at a time. This many elements of it fit in a lane's registers,
+// beside the loads from `depth` pieces.
+JAX_TILES_HOST_DEVICE constexpr int sums_per_lane(int element_bytes, int depth) {
+  return element_bytes >= 4 ? 64 / element_bytes : 32 / depth;
 }
 
 // If tiles begin and end on packs of this size, a lane takes a whole one at a time.
 JAX_TILES_HOST_DEVICE constexpr int pack_bytes(int element_bytes) {
   return element_bytes == 1 ? 8 : kVectorBytes;
 }
+inline constexpr int kLargestPackedRank = 4;
 bool goes_by_packs(const BoxJob& job);
 
 // A cell holds up to `vectors` vectors, a power of two. It has one row, or room for `least_rows`.
