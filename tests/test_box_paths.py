@@ -143,6 +143,20 @@ def test_large_loads_of_short_rows(implementation, boxes):
     box_cases.check_loads(implementation, boxes, (scattered,))
 
 
+@parametrize_paths(
+    "boxes",
+    kernels_only={
+        "rank_2": Boxes(float32, (300, 701), (9, 15), (1700,)),
+        "rank_3": Boxes(float32, (40, 41, 103), (5, 6, 5), (1400,)),
+    },
+    quick=["rank_2"],
+)
+def test_neighbours_that_meet_within_a_vector(implementation, boxes):
+    box_cases.check_stores(implementation, boxes, DISJOINT)
+    box_cases.check_copies(implementation, boxes, DISJOINT)
+    box_cases.check_store_gradients(implementation, boxes, DISJOINT)
+
+
 @parametrize_paths("boxes", kernels_only=FULL_BLOCKS)
 def test_jobs_big_enough_for_full_blocks(implementation, boxes):
     box_cases.check_loads(implementation, boxes, (scattered,))

@@ -3,14 +3,14 @@
 
 namespace jax_tiles::gpu {
 
-template <int Rank, int Grain>
+template <int Rank, int Grain, bool Joins>
 __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
     box_copy(const __grid_constant__ CopyLaunch<Rank> launch,
              const __grid_constant__ BoxJobOf<Rank> job) {
-  copy_whole<Grain>(job, launch, block_runs<IntFor<Rank>>(launch.tiling, blockIdx.x));
+  copy_whole<Grain, Joins>(job, launch, block_runs<IntFor<Rank>>(launch.tiling, blockIdx.x));
 }
 
-template <int Rank, int Grain>
+template <int Rank, int Grain, bool Joins>
 __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
     box_copy_ordered(const __grid_constant__ CopyLaunch<Rank> launch,
                      const __grid_constant__ RivalSearch<Rank> search,
@@ -18,11 +18,11 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
   __shared__ BlockRivals<Rank> rivals;
   const auto runs = block_runs<IntFor<Rank>>(launch.tiling, blockIdx.x);
   rivals.find(job, search, tiles_of(job, launch.segments, runs.numbers()));
-  const int cursor = copy_next_visible<Grain>(job, launch, search.probe, rivals, runs,
-                                              runs.has_own() ? 0 : kSegmentDone);
+  const int cursor = copy_next_visible<Grain, Joins>(job, launch, search.probe, rivals, runs,
+                                                     runs.has_own() ? 0 : kSegmentDone);
   // The barrier also keeps that round's runs until all are moved.
   if (job.boxes.extents && __syncthreads_or(cursor != kSegmentDone)) {
-    copy_all_visible<Grain>(job, launch, search.probe, rivals, runs, cursor);
+    copy_all_visible<Grain, Joins>(job, launch, search.probe, rivals, runs, cursor);
   }
 }
 
@@ -33,14 +33,18 @@ void copy_boxes(Stream stream, const BoxJob& any_job) {
   const Grid grid{path.tiling.blocks(), kCopyThreads};
   with_compact(any_job, path.tiling.runs, [&]<int Rank>(const BoxJobOf<Rank>& job) {
     const CopyLaunch<Rank> copy(job, path);
-    with_grain(path.grain, [&](auto grain) {
-      constexpr int kGrain = decltype(grain)::value;
-      if (!job.ordered) return launch(stream, box_copy<Rank, kGrain>, grid, copy, job);
+    const auto run = [&]<int Grain, bool Joins> {
+      if (!job.ordered) return launch(stream, box_copy<Rank, Grain, Joins>, grid, copy, job);
       const RivalSearch<Rank> search(job, int64_t{job.rows.value()} * copy.segments.per_row.value(),
                                      path.tiling.runs_per_block >> path.group_bits,
                                      1 << path.group_bits);
-      launch(stream, box_copy_ordered<Rank, kGrain>, grid, copy, search, job);
-    });
+      launch(stream, box_copy_ordered<Rank, Grain, Joins>, grid, copy, search, job);
+    };
+    if constexpr (Rank <= 4) {
+      if (path.joins) return run.template operator()<4, true>();
+    }
+    with_grain(path.grain,
+               [&](auto grain) { run.template operator()<decltype(grain)::value, false>(); });
   });
 }
 

@@ -113,7 +113,7 @@ __device__ __forceinline__ void fetch_edges(const BoxJobOf<Rank>& job, const Seg
 }
 
 // Moves runs that need no order.
-template <int Grain, int Rank, class Int>
+template <int Grain, bool Joins = false, int Rank, class Int>
 __device__ __forceinline__ void copy_whole(const BoxJobOf<Rank>& job,
                                            const CopyLaunch<Rank>& launch, BlockRuns<Int> runs) {
   Run run{};
@@ -123,7 +123,8 @@ __device__ __forceinline__ void copy_whole(const BoxJobOf<Rank>& job,
     if (launch.fetches_edges) fetch_edges(job, segment, run);
   }
   const bool partial = run.end - run.begin < run.size;
-  copy_runs<Grain, kLoadsInFlight>(job.dst, job.src, job.fill, launch.tiling, runs.count, run);
+  copy_runs<Grain, kLoadsInFlight, Joins>(job.dst, job.src, job.fill, launch.tiling, runs.count,
+                                          run);
 
   // The barrier also makes the overhang land after the fill that the runs left there.
   if (job.boxes.mode != Mode::kFill && __syncthreads_or(partial)) {
@@ -136,7 +137,7 @@ __device__ __forceinline__ void copy_whole(const BoxJobOf<Rank>& job,
 }
 
 // Moves the next visible run of each segment. Returns this thread's new cursor.
-template <int Grain, int Rank, class Int>
+template <int Grain, bool Joins = false, int Rank, class Int>
 __device__ __forceinline__ int copy_next_visible(const BoxJobOf<Rank>& job,
                                                  const CopyLaunch<Rank>& launch,
                                                  const Probe<Rank>& probe,
@@ -157,14 +158,14 @@ __device__ __forceinline__ int copy_next_visible(const BoxJobOf<Rank>& job,
     const bool ragged = rivals.head != kNoRival && !job.gather && job.row_bytes >= kWideRowBytes;
     if (launch.fetches_edges || ragged) fetch_edges(job, segment, run);
   }
-  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, launch.tiling, runs.count,
-                                           run);
+  copy_runs<Grain, searching_loads(Grain), Joins>(job.dst, job.src, job.fill, launch.tiling,
+                                                  runs.count, run);
   return cursor;
 }
 
 // Moves all that are left. Out of line, so that this rare loop takes no registers from a first
 // round.
-template <int Grain, int Rank, class Int>
+template <int Grain, bool Joins = false, int Rank, class Int>
 __device__ __noinline__ void copy_all_visible(const BoxJobOf<Rank>& job,
                                               const CopyLaunch<Rank>& launch,
                                               const Probe<Rank>& probe,
@@ -172,7 +173,7 @@ __device__ __noinline__ void copy_all_visible(const BoxJobOf<Rank>& job,
                                               int cursor) {
   // The barrier also keeps a round's runs until all are moved.
   do {
-    cursor = copy_next_visible<Grain>(job, launch, probe, rivals, runs, cursor);
+    cursor = copy_next_visible<Grain, Joins>(job, launch, probe, rivals, runs, cursor);
   } while (__syncthreads_or(cursor != kSegmentDone));
 }
 

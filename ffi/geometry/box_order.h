@@ -70,7 +70,8 @@ JAX_TILES_HOST_DEVICE void for_rivals(const TileList<Rank>& list, const Probe<Ra
                                       int position, const Box<Rank>& region,
                                       const Rivals<Rank>& rivals, Consider consider) {
   if (rivals.head != kTooManyRivals) {
-    for (int i = rivals.head; i != kNoRival; i = rivals.pool[i].next) consider(rivals.pool[i].box);
+    for (int i = rivals.head; i != kNoRival && consider(rivals.pool[i].box);)
+      i = rivals.pool[i].next;
     return;
   }
 

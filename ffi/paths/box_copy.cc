@@ -52,7 +52,10 @@ CopyPath choose_copy(const BoxJob& job) {
   const bool groups = job.plan.words && panel.rows == 1 && job.rows.value() > 1 &&
                       job.row_bytes < kWideRowBytes &&
                       (!job.gather || job.row_bytes % kSectorBytes == 0);
-  const int group_bits = groups ? kGroupBits : 0;
+  // Joined runs gain from twice as many neighbours.
+  const bool joins = job.plan.words && grain == 4 && job.rows.value() > 1 &&
+                     job.row_bytes < kWideRowBytes && job.row_bytes % kVectorBytes != 0;
+  const int group_bits = groups ? kGroupBits + joins : 0;
   const bool wide = job.rows.value() > 1 && job.row_bytes >= kWideRowBytes && job.plan.words;
   const int block_bytes = !job.ordered ? kCopyBlockBytes
                           : wide       ? kOverlappedBlockBytes
@@ -67,7 +70,7 @@ CopyPath choose_copy(const BoxJob& job) {
   // small job stays in the cache.
   const bool fetches_edges = !job.gather && job.batch.items * tiles_bytes(job) > 4 * kMiB &&
                              !(job.plan.words && !job.boxes.extents && has_neighbours(job, panel));
-  return {tiling, panel, group_bits, grain, fetches_edges};
+  return {tiling, panel, group_bits, grain, fetches_edges, joins};
 }
 
 // It does where neighbours share sectors or cache lines, or read the same data, and the cache is
@@ -81,13 +84,13 @@ bool order_pays(const BoxJob& job) {
   const bool whole_lines = stretch % kCacheLineBytes == 0;
   if (!job.gather) return has_neighbours(job, panel) && stretch < 2 * kWideRowBytes && !whole_lines;
 
-  // In bytes' worth of time. A row on its own wastes about one 64-byte access. A plan takes 7 us
+  // In bytes' worth of time. A row on its own wastes about one 64-byte access. A plan takes 5 us
   // and 50 ps a tile, and tiles that end within a sector are slow to write out of order. Offsets
   // that come sorted gain nothing, hence the margin.
   const double wasted = moved * (whole_lines ? 1 : 1 + 60.0 / stretch) - std::min(moved, array);
   const double planning =
-      21e6 + job.boxes.count.value() * (job.tile_bytes % kSectorBytes ? 700.0 : 150.0);
-  return wasted * job.batch.items > 2.4 * planning;
+      15e6 + job.boxes.count.value() * (job.tile_bytes % kSectorBytes ? 280.0 : 150.0);
+  return wasted * job.batch.items > 1.8 * planning;
 }
 
 }  // namespace jax_tiles

@@ -22,6 +22,7 @@ struct CopyPath {
   int group_bits;  // 1 << this many tiles take turns row by row
   int grain;
   bool fetches_edges;
+  bool joins;  // runs that meet within a vector
 };
 
 CopyPath choose_copy(const BoxJob& job);
