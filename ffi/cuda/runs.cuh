@@ -35,7 +35,7 @@ __device__ __forceinline__ BlockRuns<Int> block_runs(const RunTiling& tiling, In
 
 // Where the next lane's run carries on from this one in `dst`, this one takes over the vector that
 // they share. Writing it in two parts would cost up to a fifth of the copy's time.
-__device__ __forceinline__ Borrowed join_neighbours(const std::byte* dst, Run& run) {
+__device__ __forceinline__ Run join_neighbours(const std::byte* dst, const Run& run) {
   const int lane = threadIdx.x % 32;
   const bool whole = run.size >= kVectorBytes && run.end - run.begin == run.size;
   const int64_t next_dst = __shfl_down_sync(kAllLanes, whole ? run.dst : -1, 1);
@@ -48,33 +48,31 @@ __device__ __forceinline__ Borrowed join_neighbours(const std::byte* dst, Run& r
   };
   const int lent = is_joined ? to_next_vector(run.dst) : 0,
             taken = joins ? to_next_vector(next_dst) : 0;
-  run = {run.dst + lent, run.src + lent, run.size + taken - lent, run.begin,
-         run.end + taken - lent};
-  return {static_cast<int>(jump), taken};
+  return {run.dst + lent, run.src + lent,         run.size + taken - lent,
+          run.begin,      run.end + taken - lent, {static_cast<int>(jump) | taken / 4}};
 }
 
 // `run` is this thread's, or empty if it is not one of the first `count`. If all turn out to be
 // aligned, they move as whole vectors on both sides. Synchronize before calling again.
 template <int Grain, int Loads, bool Joins = false>
 __device__ __forceinline__ void copy_runs(std::byte* dst, Source src, Fill fill,
-                                          const RunTiling& tiling, int count, Run run) {
+                                          const RunTiling& tiling, int count, const Run& run) {
   __shared__ Run runs[kCopyThreads];
-  __shared__ Borrowed borrowed[Joins ? kCopyThreads : 1];
-  const bool unaligned =
-      Grain < 16 && common_alignment(address_of(dst) + run.dst, address_of(src.data) + run.src,
-                                     run.size, run.begin, run.end) < 16;
-  if (Joins && threadIdx.x / 32 * 32 < count) borrowed[threadIdx.x] = join_neighbours(dst, run);
-  if (threadIdx.x < count) runs[threadIdx.x] = run;
+  if (Joins && threadIdx.x / 32 * 32 < count) runs[threadIdx.x] = join_neighbours(dst, run);
+  if (!Joins && threadIdx.x < count) runs[threadIdx.x] = run;
   const auto move = [&](auto grain, const Divider32& slots) {
     constexpr int kGrain = decltype(grain)::value;
     copy_slots<kGrain, Loads>(copy_threads(), dst, src, fill, count * slots.value(),
                               [&](int index) {
                                 const auto [number, slot] = slots.split(index);
                                 Slot own = slot_of<kGrain>(dst, runs[number], slot);
-                                if (Joins) own.borrowed = borrowed[number];
+                                if (Joins) own.loan = own.run.loan;
                                 return own;
                               });
   };
+  const bool unaligned =
+      Grain < 16 && common_alignment(address_of(dst) + run.dst, address_of(src.data) + run.src,
+                                     run.size, run.begin, run.end) < 16;
   // The barrier lets threads move runs that others described.
   if (__syncthreads_or(unaligned) && Grain < 16) {
     move(std::integral_constant<int, Grain>{}, tiling.slots);

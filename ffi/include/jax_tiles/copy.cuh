@@ -18,7 +18,7 @@ struct Threads {
 struct Slot {
   Run run;
   int position;
-  Borrowed borrowed = {};
+  Loan loan = {};  // the run's, if it may have one
 };
 
 // The `index`th aligned vector that `run` touches in `dst`.
@@ -48,12 +48,12 @@ __device__ __forceinline__ void copy_slots(Threads threads, std::byte* dst, Sour
       const int index = first + i * threads.count;
 
       if (past_end(i)) break;
-      auto [run, position, borrowed] = slot_at(min_of(index, slots - 1));
+      auto [run, position, loan] = slot_at(min_of(index, slots - 1));
       if (index >= slots) position = run.size;
       target[i] = dst + run.dst + position;
       write[i] = clamp(-position, 0, kVectorBytes) | clamp(run.size - position, 0, kVectorBytes)
                                                          << 8;
-      load[i].start(src, run.src + position, Bytes{run.begin, run.end} - position, fill, borrowed);
+      load[i].start(src, run.src + position, Bytes{run.begin, run.end} - position, fill, loan);
     }
 #pragma unroll
     for (int i = 0; i < Loads; ++i) {

@@ -9,11 +9,21 @@ namespace jax_tiles {
 
 inline constexpr int kVectorBytes = 16;
 
+// Up to three words at the end of a run, which are read from `jump` bytes further on. Only a copy
+// with a Grain of 4 takes them.
+struct Loan {
+  int32_t jump_and_words;  // A second register would spill.
+
+  JAX_TILES_HOST_DEVICE int jump() const { return jump_and_words & ~3; }
+  JAX_TILES_HOST_DEVICE int bytes() const { return 4 * (jump_and_words & 3); }
+};
+
 // `size` contiguous bytes of the destination. Those in [begin, end) are copied, and the others get
 // the fill. `dst` and `src` are the byte offsets, in their buffers, that match the first byte.
 struct alignas(16) Run {
   int64_t dst, src;
   int32_t size, begin, end;
+  Loan loan;
 };
 
 // The run that writes `write` and copies `read`, both counted in bytes from `dst` and `src`.
@@ -22,8 +32,12 @@ JAX_TILES_HOST_DEVICE Run make_run(int64_t dst, int64_t src, Range<Int> write, R
   if (write.empty()) return {};
   read = (read & write) - write.begin;
   if (read.empty()) read = {};
-  return {dst + write.begin, src + write.begin, static_cast<int32_t>(write.size()),
-          static_cast<int32_t>(read.begin), static_cast<int32_t>(read.end)};
+  return {dst + write.begin,
+          src + write.begin,
+          static_cast<int32_t>(write.size()),
+          static_cast<int32_t>(read.begin),
+          static_cast<int32_t>(read.end),
+          {}};
 }
 
 // The most aligned vectors that `bytes` bytes touch, if they start at a multiple of `alignment`.

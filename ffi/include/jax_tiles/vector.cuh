@@ -17,18 +17,13 @@ __device__ __forceinline__ unsigned byte_mask(Bytes bytes) {
 
 inline constexpr unsigned kAllBytes = 0xffff;
 
-// The last `bytes` of a load may come from `jump` bytes further on. Only with a Grain of 4.
-struct Borrowed {
-  int jump = 0, bytes = 0;
-};
-
 // A load in flight. Start several before asking for the first one's value.
 template <int Grain>
 class VectorLoad {
  public:
   // Reads `bytes` of the vector at `offset`. Its address need only be a multiple of Grain.
   __device__ __forceinline__ void start(Source source, int64_t offset, Bytes bytes, Fill fill,
-                                        Borrowed borrowed = {}) {
+                                        Loan loan = {}) {
     const std::byte* address = source.data + offset;
     for (int i = 0; i < 4; ++i) word_[i] = fill.word[i];
     if constexpr (Grain == 16) {
@@ -38,8 +33,10 @@ class VectorLoad {
     } else if constexpr (Grain == 4) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int jump = i > 0 && 4 * i >= bytes.end - borrowed.bytes ? borrowed.jump : 0;
-        if (bytes.contains(4 * i)) word_[i] = reinterpret_cast<const uint32_t*>(address + jump)[i];
+        const bool is_lent = i > 0 && 4 * i >= bytes.end - loan.bytes();
+        if (bytes.contains(4 * i))
+          word_[i] =
+              reinterpret_cast<const uint32_t*>(is_lent ? address + loan.jump() : address)[i];
       }
     } else {
       const unsigned mask = byte_mask(bytes);
