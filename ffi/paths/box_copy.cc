@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "paths/box_words.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles {
@@ -10,9 +11,6 @@ namespace {
 // Four neighbours that take turns row by row meet in the cache: up to 15% faster than one at a
 // time.
 constexpr int kGroupBits = 2;
-// Overlap hides a part of an ordered block's bytes, so it takes more: 4% faster on random overlaps.
-constexpr int kOverlappedBlockBytes = 40960;
-
 // Such rows run near the limit one by one, and then lose nothing at other offsets than 0.
 constexpr int kLeastUnjoinedRowBytes = 64;
 
@@ -43,6 +41,14 @@ bool has_neighbours(const BoxJob& job, const Panel& panel) {
          2 * panel.rows * job.row_bytes <= panel.pitch;
 }
 
+// Overlap hides a part of a block's bytes, so it takes more: up to 20% faster where the tiles must
+// overlap, and 4% where many wide ones happen to.
+int ordered_block_bytes(const BoxJob& job, int grain) {
+  if (2 * tiles_bytes(job) > 3 * job.array_bytes[kArray]) return 65536;
+  const bool wide = job.rows.value() > 1 && job.row_bytes >= kWideRowBytes && job.plan.words;
+  return wide ? 40960 : searching_block_bytes(grain);
+}
+
 }  // namespace
 
 CopyPath choose_copy(const BoxJob& job) {
@@ -56,10 +62,7 @@ CopyPath choose_copy(const BoxJob& job) {
   const bool joins = job.plan.words && grain == 4 && job.rows.value() > 1 &&
                      job.row_bytes < kWideRowBytes && job.row_bytes % kVectorBytes != 0;
   const int group_bits = groups ? kGroupBits + joins : 0;
-  const bool wide = job.rows.value() > 1 && job.row_bytes >= kWideRowBytes && job.plan.words;
-  const int block_bytes = !job.ordered ? kCopyBlockBytes
-                          : wide       ? kOverlappedBlockBytes
-                                       : searching_block_bytes(grain);
+  const int block_bytes = job.ordered ? ordered_block_bytes(job, grain) : kCopyBlockBytes;
   const int edges = job.gather ? common_alignment(job.row_bytes) : edge_alignment(job);
   RunTiling tiling =
       tile_runs(round_up(job.tiles(), 1 << group_bits) * job.rows.value(), 1, job.row_bytes,
@@ -88,8 +91,10 @@ bool order_pays(const BoxJob& job) {
   // and 50 ps a tile, and tiles that end within a sector are slow to write out of order. Offsets
   // that come sorted gain nothing, hence the margin.
   const double wasted = moved * (whole_lines ? 1 : 1 + 60.0 / stretch) - std::min(moved, array);
-  const double planning =
-      15e6 + job.boxes.count.value() * (job.tile_bytes % kSectorBytes ? 280.0 : 150.0);
+  const double per_tile = job.tile_bytes % kSectorBytes == 0 ? 150
+                          : goes_by_words(job)               ? 280
+                                                             : 1200;
+  const double planning = 15e6 + job.boxes.count.value() * per_tile;
   return wasted * job.batch.items > 1.8 * planning;
 }
 
