@@ -66,6 +66,7 @@ PLANS = {
     "planned_tiles_larger_than_array": Boxes(float32, (3, 5), (7, 6), (1100,)),
     "deep_overlap": Boxes(bfloat16, (20, 27), (12, 16), (1500,)),
     "deep_overlap_scan": Boxes(float32, (90,), (70,), (900,)),
+    "overlap_shared_by_warps": Boxes(float32, (200, 301), (20, 45), (500,)),
 }
 
 # Many tiles of a few elements have a thread for each.
@@ -128,7 +129,15 @@ def test_disjoint_copies(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
 
 
-@paths("rows_of_bytes", "sparse_scan", "dense_plan", "dense_pairs", "deep_overlap", "mat66")
+@paths(
+    "rows_of_bytes",
+    "sparse_scan",
+    "dense_plan",
+    "dense_pairs",
+    "deep_overlap",
+    "overlap_shared_by_warps",
+    "mat66",
+)
 def test_adds(implementation, boxes):
     box_cases.check_adds(implementation, boxes)
 

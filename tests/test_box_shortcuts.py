@@ -95,6 +95,7 @@ def few_spots(rng, boxes):
         "dense": Boxes(bfloat16, (700, 1600), (9, 24), (4200,)),
         "rows": Boxes(int32, (900, 700), (1,), (4500,)),
         "float8": Boxes(float8_e4m3fn, (2000, 2001), (2, 3), (4096,)),
+        "shared_cells": Boxes(float32, (500, 501), (5, 9), (4200,)),
         "packs": Boxes(bfloat16, (500, 16), (3,), (4300,)),
         "specks": Boxes(bfloat16, (400, 401), (1, 2), (5000,)),
     },

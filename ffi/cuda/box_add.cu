@@ -39,6 +39,8 @@ __global__ void __launch_bounds__(kCellThreads,
       if (search == Search::kLost || untouched) return;
       sums.take();
     }
+    if (launch.shared) sums.gather_shares();
+    if (launch.shared && owner.warp > 0) continue;
     partials.data ? sums.store_partial(partials) : sums.store();
   } while (chunks.advance(chunk, owner.outline()));
 }
@@ -53,20 +55,21 @@ void launch_add(Stream stream, const BoxJobOf<Rank>& job, const CellPath& path, 
   const auto run = [&]<int Packed, int Depth, bool ServesEdge = false> {
     const Chunks<IntFor<Rank>> chunks(path.shape, cells.cells, Packed * kBytes,
                                       sums_per_lane(kBytes, Depth) / Packed / 2);
-    launch(stream, box_add<Rank, Format, Packed, Depth, ServesEdge>, cells.grid(), cells, format,
-           partials, chunks, job);
+    Grid grid = cells.grid();
+    if (path.shared)
+      grid.shared_bytes =
+          (kCellWarps - 1) * sizeof(typename Sums<Rank, Format, Packed, Depth, ServesEdge>::Share);
+    launch(stream, box_add<Rank, Format, Packed, Depth, ServesEdge>, grid, cells, format, partials,
+           chunks, job);
   };
   // The code for overhangs costs registers even when idle, so the common kernels come without.
   if constexpr (Rank <= kLargestPackedRank) {
-    constexpr int kPacked = pack_bytes(kBytes) / kBytes;
+    constexpr int kPacked = pack_bytes(kBytes) / kBytes, kDepth = kBytes == 4 ? 2 : 1;
+    const bool deep = path.depth > 1;
     if (packs)
-      return path.depth == 1 ? run.template operator()<kPacked, 1>()
-                             : run.template operator()<kPacked, 2>();
-    if (job.boxes.mode != Mode::kEdge) {
-      constexpr int kDepth = kBytes == 4 ? 2 : 1;
-      return path.depth == 1 ? run.template operator()<1, 1>()
-                             : run.template operator()<1, kDepth>();
-    }
+      return deep ? run.template operator()<kPacked, 2>() : run.template operator()<kPacked, 1>();
+    if (job.boxes.mode != Mode::kEdge)
+      return deep ? run.template operator()<1, kDepth>() : run.template operator()<1, 1>();
   }
   run.template operator()<1, 1, true>();
 }

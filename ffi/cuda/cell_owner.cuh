@@ -9,7 +9,6 @@
 
 namespace jax_tiles::gpu {
 
-inline constexpr int kCellWarps = 4;
 inline constexpr int kCellThreads = 32 * kCellWarps;
 
 // The pieces that a warp has found. A round of the search adds up to 32.
@@ -30,7 +29,7 @@ struct CellLaunch {
   Int owners;
   Divider<Int> per_slice;
   Divider64 slices;
-  bool prefetches;
+  bool shared, prefetches;
   int enough_pieces;
   Piles piles;
   Cells<Rank> cells;
@@ -40,6 +39,7 @@ struct CellLaunch {
       : owners(path.shape.owners(job) * path.slices),
         per_slice(path.shape.owners(job)),
         slices(path.slices),
+        shared(path.shared),
         prefetches(path.prefetches),
         // A slice searches for long, so it starts to load before its list is full.
         enough_pieces(path.slices > 1 ? 8 : PieceList::kRoom - 32),
@@ -47,7 +47,7 @@ struct CellLaunch {
         cells(job, path.shape),
         lane_bits(max_of<int>(5 - std::bit_width(cells.probe.stretches - 1u), 0)) {}
 
-  Grid grid() const { return {ceil_div(owners, kCellWarps), kCellThreads}; }
+  Grid grid() const { return {shared ? owners : ceil_div(owners, kCellWarps), kCellThreads}; }
 };
 
 // The state of the search is in shared memory, which leaves the registers to the sums.
@@ -71,7 +71,7 @@ class CellOwner {
   const BoxJobOf<Rank>& job;
   const CellLaunch<Rank>& launch;
   CellState<Rank>& state;
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
 
   __device__ __forceinline__ CellOwner(const BoxJobOf<Rank>& job, const CellLaunch<Rank>& launch,
                                        CellState<Rank>* states)
@@ -79,7 +79,7 @@ class CellOwner {
 
   // Returns false if this warp has no cell.
   __device__ __forceinline__ bool claim() const {
-    const Int owner = static_cast<Int>(blockIdx.x) * kCellWarps + threadIdx.x / 32;
+    const Int owner = launch.shared ? blockIdx.x : static_cast<Int>(blockIdx.x) * kCellWarps + warp;
     if (owner >= launch.owners) return false;
     const auto [slice, number] = launch.per_slice.split(owner);
     Cell<Rank> cell;

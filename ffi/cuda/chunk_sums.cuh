@@ -61,12 +61,20 @@ class Sums {
   using Sum = typename Format::Sum;
   static constexpr int kBytes = sizeof(Stored), kPackBytes = Packed * kBytes;
   static constexpr int kSlots = sums_per_lane(kBytes, Depth) / Packed, kSteps = kSlots / 2;
+  static_assert(kCellWarps == 4);
+  static constexpr unsigned kEveryFourth = 0x11111111;
   using Word = WordOf<kPackBytes>;
   struct Pack {
     Stored value[Packed];
   };
 
  public:
+  // A warp's sums, on their way to another.
+  struct Share {
+    Sum sum[kSlots * Packed][32];
+    unsigned touched[2][32];
+  };
+
   __device__ __forceinline__ Sums(const CellOwner<Rank>& owner, const Chunks<IntFor<Rank>>& chunks,
                                   Format format, Place chunk)
       : owner_(owner),
@@ -92,10 +100,34 @@ class Sums {
       const int own = group + owner_.lane;
       unsigned near = __ballot_sync(
           kAllLanes, own < list_.count && list_.outline[own].overlaps(chunks_.outline(chunk_)));
+      if (owner_.launch.shared) near &= kEveryFourth << owner_.warp;
       if (list_.has_piles) near = add_piles(group, near);
       if (near == 0) continue;
       add_pieces(group, near);
       if (ServesEdge && job_.boxes.mode == Mode::kEdge) add_overhangs(group, near);
+    }
+  }
+
+  // Adds the other warps' sums to the first one's. The whole block calls this, if it shares a cell.
+  __device__ __forceinline__ void gather_shares() {
+    extern __shared__ __align__(8) std::byte memory[];
+    Share* shares = reinterpret_cast<Share*>(memory);
+    const int lane = owner_.lane;
+    __syncthreads();  // The first warp has read the last chunk's shares.
+    if (owner_.warp > 0) {
+      Share& own = shares[owner_.warp - 1];
+#pragma unroll
+      for (int i = 0; i < kSlots * Packed; ++i) own.sum[i][lane] = sum_[i / Packed][i % Packed];
+      for (int c = 0; c < 2; ++c) own.touched[c][lane] = touched_[c];
+    }
+    __syncthreads();  // It reads them.
+    if (owner_.warp > 0) return;
+    JAX_TILES_ROLLED
+    for (int other = 0; other < kCellWarps - 1; ++other) {
+#pragma unroll
+      for (int i = 0; i < kSlots * Packed; ++i)
+        sum_[i / Packed][i % Packed] += shares[other].sum[i][lane];
+      for (int c = 0; c < 2; ++c) touched_[c] |= shares[other].touched[c][lane];
     }
   }
 
@@ -157,13 +189,11 @@ class Sums {
   // Each column takes its own pieces in turn, so tiles that lie side by side are loaded together.
   __device__ __forceinline__ void add_pieces(int group, unsigned near) {
     unsigned waiting[] = {near, near};
-    if (!chunks_.along_row) {
-      JAX_TILES_ROLLED
-      for (; near; near &= near - 1) {
-        const Outline piece = list_.outline[group + __ffs(near) - 1];
-        for (int c = 0; c < 2; ++c) {
-          if (!chunks_.crosses(piece, corner(), c)) waiting[c] ^= near & -near;
-        }
+    JAX_TILES_ROLLED
+    for (; near; near &= near - 1) {
+      const Outline piece = list_.outline[group + __ffs(near) - 1];
+      for (int c = 0; c < 2; ++c) {
+        if (!chunks_.crosses(piece, corner(), c)) waiting[c] ^= near & -near;
       }
     }
 

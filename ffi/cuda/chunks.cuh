@@ -13,6 +13,7 @@ struct Chunks {
   int lane_bits;     // 1 << this many lanes share a row
   int step_bits;     // A step is 1 << this many rows or bytes.
   int column_bytes;  // from one column to the other
+  int reach;         // from a column's first pack to its last, along a row
   Place size;
   Int tile_step;  // in bytes
   int64_t array_step;
@@ -22,10 +23,11 @@ struct Chunks {
       : along_row(shape.rows == 1) {
     const unsigned lanes = along_row ? 32 : clamp(shape.width / pack_bytes / 2, 1, 32);
     lane_bits = std::countr_zero(lanes);
-    column_bytes = lanes * pack_bytes;
-    const int step = along_row ? 2 * column_bytes : 32 / lanes;
+    const int step = along_row ? lanes * pack_bytes : 32 / lanes;
+    column_bytes = along_row ? steps * step : lanes * pack_bytes;
+    reach = along_row ? column_bytes - step : 0;
     step_bits = std::countr_zero(unsigned(step));
-    size = along_row ? Place{1, steps * step} : Place{steps * step, 2 * column_bytes};
+    size = {along_row ? 1 : steps * step, 2 * column_bytes};
     tile_step = along_row ? step : min_of(step, shape.rows) * cells.tile_row_stride;
     array_step = along_row ? step : step * cells.row_stride;
   }
@@ -55,7 +57,8 @@ struct Chunks {
 
   // Whether a lane's column may cross `part`.
   __device__ __forceinline__ bool crosses(Outline part, Place corner, int column) const {
-    return along_row | part.bytes.contains(corner.byte + column * column_bytes);
+    return Range<int>{part.bytes.begin - reach, part.bytes.end}.contains(corner.byte +
+                                                                         column * column_bytes);
   }
 
   // A bit for each step at which such a column is within it.

@@ -6,10 +6,13 @@
 
 namespace jax_tiles {
 
+inline constexpr int kCellWarps = 4;  // in a block
+
 struct CellPath {
   CellShape shape;
   int slices = 1;  // A deep sum is cut into this many partial ones, which a second kernel adds up.
   bool prefetches = false;  // `dst`, while the tiles are read
+  bool shared = false;      // The warps of a block then take turns at one cell's pieces.
   int depth = 1;            // how many pieces are in flight
 };
 
