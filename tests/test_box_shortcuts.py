@@ -1,12 +1,15 @@
 """The kernels' shortcuts for regular input, each beside input that only nearly allows it."""
 
 import box_cases
+import jax
 import numpy as np
 import pytest
 from box_cases import Boxes, grid, inside, one_spot, repeated, scattered
 from differential import assert_matches_reference, parametrize_paths
 from inputs import new_like, small_integers
 from jax.numpy import bfloat16, float8_e4m3fn, float32, int32, uint8
+
+import jax_tiles as jt
 
 SPANNING = {
     "mat66": Boxes(float32, (4000, 6, 6), (32, 6, 6), (100,)),
@@ -117,6 +120,26 @@ def test_piles_in_several_batch_items(implementation, tile):
     data = [small_integers(rng, shape, boxes.dtype) for shape in (boxes.array, boxes.tiles)]
     offsets = np.stack([boxes.indices(place(rng, boxes)) for place in (few_spots, one_spot)])
     assert_matches_reference(program, implementation, {"piles": (*data, offsets)})
+
+
+@pytest.mark.parametrize("implementation", ["ffi"])
+def test_specks_in_the_bin_of_a_high_pile(implementation):
+    def beside_a_pile(rng, boxes):
+        offsets = np.full(boxes.index_shape, 1)
+        offsets[[*rng.choice(len(offsets), 5), -1]] = 2
+        return offsets
+
+    box_cases.check_adds(
+        implementation, Boxes(float32, (90_000,), (2,), (9000,)), [beside_a_pile], ["drop"]
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("tile", "kernel"), [((2, 2), "box_add"), ((1, 1), "box_add_elements")])
+def test_a_deep_sum_of_specks_is_never_one_chain(tile, kernel):
+    shapes = [((8, 8), float32), ((2**20, *tile), float32), ((2**20, 2), int32)]
+    (entry,) = jt.explain(jt.tile_add, *(jax.ShapeDtypeStruct(*each) for each in shapes))
+    assert f"({kernel})" in entry.transfers[0].path
 
 
 @pytest.mark.parametrize("implementation", ["ffi"])

@@ -28,11 +28,14 @@ __global__ void __launch_bounds__(kCopyThreads)
         (box.span[d].begin + (d == 0 ? (coordinate << launch.word_bits) / job.unit : coordinate));
   });
 
-  // In a crowd, a tile soon finds its element taken if it looks backwards. So few search it all.
+  // Of the many tiles in a bucket that cover an element, all but the first soon find another by
+  // looking backwards. That keeps the total work linear.
+  const int crowd = list.bucket_around(position).begin;
   JAX_TILES_ROLLED
-  for (int earlier = position - 1, crowd = list.bucket_around(position).begin; earlier >= crowd;
-       --earlier) {
+  for (int earlier = position - 1; earlier >= crowd; --earlier) {
     if (job.boxes.overlap(list.box(list.at(earlier)), point)) return;
+    if (earlier - crowd >= kPileTiles && piles.holds(item.result, earlier))
+      earlier -= earlier % kPileTiles;
   }
 
   auto* dst =

@@ -40,7 +40,7 @@ void copy_boxes(Stream stream, const BoxJob& any_job) {
                                      1 << path.group_bits);
       launch(stream, box_copy_ordered<Rank, Grain, Joins>, grid, copy, search, job);
     };
-    if constexpr (Rank <= 4) {
+    if constexpr (Rank <= kLargestJoinedRank) {
       if (path.joins) return run.template operator()<4, true>();
     }
     with_grain(path.grain,

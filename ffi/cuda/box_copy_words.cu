@@ -88,9 +88,17 @@ __device__ __forceinline__ void store_words(const BoxJobOf<Rank>& job,
 
 }  // namespace
 
-// Only a load has more than one word in flight a thread. With more blocks, those would spill.
+// With more blocks, the words in flight would spill. Before sm_80, no more fit on a multiprocessor.
+constexpr int resident_blocks([[maybe_unused]] int rank) {
+#if __CUDA_ARCH__ >= 800
+  if (rank == 2) return 5;
+#endif
+  return 4;
+}
+
+// Only a load has more than one word in flight a thread.
 template <int Rank, class Word, int Loads>
-__global__ void __launch_bounds__(kCopyThreads, Rank == 2 ? 5 : 4)
+__global__ void __launch_bounds__(kCopyThreads, resident_blocks(Rank))
     box_copy_words(const __grid_constant__ WordLaunch<Rank> launch,
                    const __grid_constant__ BoxJobOf<Rank> job) {
   const int thread = blockIdx.x * kCopyThreads + threadIdx.x;

@@ -178,6 +178,7 @@ void plan_with(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
                 slices = ceil_div(tiles, slice_tiles);
   // Room for twice the mean group, out of the 48 KiB that a block may have without asking.
   constexpr int kDynamicWords = 39 * 256;
+  static_assert(kDynamicWords > kMaxGroupBuckets);
   const int stage_words = min_of<int64_t>(2 * ceil_div(job.plan.record_words, groups),
                                           kDynamicWords - group_buckets - 1);
   const Planning planning{words,

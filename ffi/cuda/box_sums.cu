@@ -17,7 +17,7 @@ void add_boxes(Stream stream, BoxJob job, std::span<std::byte> scratch) {
   // Symbolic shapes come without scratch memory.
   const auto has_room = [&](int64_t bytes) {
     return bytes > 0 && bytes <= std::ssize(scratch) &&
-           address_of(scratch.data()) % kVectorBytes == 0;
+           address_of(scratch.data()) % job.number.sum_bytes() == 0;
   };
   if (by_elements || !has_room(path.slices * slice_bytes(job))) path.slices = 1;
   const bool has_piles = path.slices == 1 && job.plan.words && has_room(pile_bytes(job));

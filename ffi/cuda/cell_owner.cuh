@@ -1,10 +1,10 @@
-// A warp as the owner of a cell: it lists the pieces of the tiles that touch it.
+// A warp as the owner of a cell, or one of its sharers: it lists the pieces of the tiles that touch
+// it.
 #pragma once
 
 #include <bit>
 
 #include "cuda/near_tiles.cuh"
-#include "jax_tiles/vector.cuh"
 #include "paths/boxes.h"
 
 namespace jax_tiles::gpu {

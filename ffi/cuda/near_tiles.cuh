@@ -2,8 +2,6 @@
 #pragma once
 
 #include "cuda/sums.cuh"
-#include "geometry/box_order.h"
-
 namespace jax_tiles::gpu {
 
 template <int Rank>
@@ -15,7 +13,7 @@ struct Candidate {
   Box<Rank> box;
 };
 
-// Looks at the first tile of `stretch`, if it has any, and leaves it to begin `lanes` further on.
+// Looks at the first tile of `stretch`, if it has any, and moves on to this lane's next.
 template <int Rank, class Int>
 __device__ __forceinline__ Candidate<Rank> take_candidate(const TileList<Rank>& list,
                                                           const Piles& piles, Int item,
@@ -23,10 +21,9 @@ __device__ __forceinline__ Candidate<Rank> take_candidate(const TileList<Rank>& 
                                                           Stretch<Int>& stretch, int lanes) {
   Candidate<Rank> candidate;
   const int position = candidate.position = list.position(stretch.first);
-  // A lane meets a pile at one of its first tiles, and leaps over it.
-  const bool is_pile = candidate.is_pile = stretch.count > kPileTiles - 32 &&
-                                           position / kPileTiles < piles.groups &&
-                                           piles.is_pile[piles.number(item, position)];
+  // A lane meets a pile at one of its first 32 tiles, and leaps over it.
+  const bool is_pile = candidate.is_pile =
+      stretch.count > kPileTiles - 32 && piles.holds(item, position);
   candidate.overlaps = stretch.count > 0 && (!is_pile || position % kPileTiles == 0);
   if (candidate.overlaps) {
     candidate.tile = list.at(position);

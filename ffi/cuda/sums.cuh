@@ -35,6 +35,10 @@ struct Piles {
   __device__ __forceinline__ int64_t number(int64_t item, int position) const {
     return item * groups + position / kPileTiles;
   }
+
+  __device__ __forceinline__ bool holds(int64_t item, int position) const {
+    return position / kPileTiles < groups && is_pile[number(item, position)];
+  }
 };
 
 Piles sum_piles(Stream stream, const BoxJob& job, std::byte* scratch);

@@ -9,7 +9,7 @@
 namespace jax_tiles {
 namespace {
 
-// About as many warps as an H100 runs at once. A fixed number, since it decides the order of sums.
+// About as many as an H100 runs at once. A fixed number, since it decides the order of sums.
 constexpr int kResidentOwners = 3072;
 // With fewer owners, or more bytes for each, the last of them hold up the end.
 constexpr int kLeastAddOwners = 16384, kMostOwnerBytes = 20000;

@@ -13,7 +13,7 @@ struct CellPath {
   int slices = 1;  // A deep sum is cut into this many partial ones, which a second kernel adds up.
   bool prefetches = false;  // `dst`, while the tiles are read
   bool shared = false;      // The warps of a block then take turns at one cell's pieces.
-  int depth = 1;            // how many pieces are in flight
+  int depth = 1;            // how many pieces to keep in flight, if the kernel can
 };
 
 // The partial sums of one slice.

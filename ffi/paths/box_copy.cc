@@ -59,8 +59,9 @@ CopyPath choose_copy(const BoxJob& job) {
                       job.row_bytes < kWideRowBytes &&
                       (!job.gather || job.row_bytes % kSectorBytes == 0);
   // Joined runs gain from twice as many neighbours.
-  const bool joins = job.plan.words && grain == 4 && job.rows.value() > 1 &&
-                     job.row_bytes < kWideRowBytes && job.row_bytes % kVectorBytes != 0;
+  const bool joins = job.plan.words && grain == 4 && job.boxes.rank <= kLargestJoinedRank &&
+                     job.rows.value() > 1 && job.row_bytes < kWideRowBytes &&
+                     job.row_bytes % kVectorBytes != 0;
   const int group_bits = groups ? kGroupBits + joins : 0;
   const int block_bytes = job.ordered ? ordered_block_bytes(job, grain) : kCopyBlockBytes;
   const int edges = job.gather ? common_alignment(job.row_bytes) : edge_alignment(job);

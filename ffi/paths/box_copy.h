@@ -16,6 +16,8 @@ struct Panel {
   int64_t pitch;  // the bytes of the array along which the panel slides
 };
 
+inline constexpr int kLargestJoinedRank = 4;
+
 struct CopyPath {
   RunTiling tiling;
   Panel panel;

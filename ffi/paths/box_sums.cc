@@ -10,7 +10,11 @@ AddKernel choose_add(const BoxJob& job) {
   const int64_t elements = job.tile_bytes / job.number.bytes;
   if (job.boxes.mode != Mode::kFill || !fits_words(job, job.number.bytes)) return AddKernel::kCells;
   if (job.boxes.count.value() > kFewTiles) {
-    return elements <= kMostTileElements ? AddKernel::kElements : AddKernel::kCells;
+    if (elements > kMostTileElements) return AddKernel::kCells;
+    // An element's sum is one chain. Only tiles of one place are sure to shorten a deep one, by
+    // piles.
+    return job.tile_bytes == job.unit || choose_warp_cells(job).slices == 1 ? AddKernel::kElements
+                                                                            : AddKernel::kCells;
   }
   const bool few =
       !job.fresh && job.tiles() <= 4 * kFewTiles && job.tiles() * elements <= kMostFewElements;

@@ -17,7 +17,7 @@ inline constexpr int kPileTiles = 128;
 // For the sums of piles, or 0 if none are looked for.
 int64_t pile_bytes(const BoxJob& job);
 
-// For those, or for the partial sums of slices.
+// For the partial sums of slices, if there are any, or else for piles.
 int64_t scratch_bytes(const BoxJob& job);
 
 }  // namespace jax_tiles

@@ -9,7 +9,7 @@
 namespace jax_tiles {
 namespace {
 
-// About as many threads as an H100 runs at once.
+// Four blocks on each multiprocessor of an H100.
 constexpr int kResidentThreads = 135000;
 
 }  // namespace

@@ -21,10 +21,10 @@ struct WordPath {
 
 WordPath choose_words(const BoxJob& job);
 
-// Whether all the words of an array, and of all tiles, can be counted in 32 bits.
+// Whether the geometry is unrolled, and the words of an array and of all tiles count in 32 bits.
 bool fits_words(const BoxJob& job, int word_bytes);
 
-// Whether that is faster than a copy of rows.
+// Whether going by words is faster than going by rows.
 bool goes_by_words(const BoxJob& job);
 
 }  // namespace jax_tiles

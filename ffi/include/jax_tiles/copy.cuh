@@ -18,7 +18,7 @@ struct Threads {
 struct Slot {
   Run run;
   int position;
-  Loan loan = {};  // the run's, if it may have one
+  Loan loan = {};  // the run's, set only where there may be one, so that others pay nothing
 };
 
 // The `index`th aligned vector that `run` touches in `dst`.

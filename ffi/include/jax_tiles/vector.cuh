@@ -54,18 +54,6 @@ class VectorLoad {
     }
   }
 
-  // The vector. What is outside the bytes that were asked for is unspecified.
-  __device__ __forceinline__ uint4 raw() const {
-    if constexpr (Grain == 1) {
-      const auto shifted = [&](int i) {
-        return __funnelshift_r(word_[i], word_[i + 1], mask_and_shift_);
-      };
-      return {shifted(0), shifted(1), shifted(2), shifted(3)};
-    } else {
-      return {word_[0], word_[1], word_[2], word_[3]};
-    }
-  }
-
   // The vector with the fill, which must be that given to start(), in the other bytes.
   __device__ __forceinline__ uint4 value(Fill fill) const {
     const uint4 vector = raw();
@@ -79,6 +67,18 @@ class VectorLoad {
   }
 
  private:
+  // What is outside the bytes that were asked for is unspecified.
+  __device__ __forceinline__ uint4 raw() const {
+    if constexpr (Grain == 1) {
+      const auto shifted = [&](int i) {
+        return __funnelshift_r(word_[i], word_[i + 1], mask_and_shift_);
+      };
+      return {shifted(0), shifted(1), shifted(2), shifted(3)};
+    } else {
+      return {word_[0], word_[1], word_[2], word_[3]};
+    }
+  }
+
   __device__ __forceinline__ void load_bytes(const std::byte* address, unsigned mask) {
     uint64_t low = 0, high = 0;
     JAX_TILES_ROLLED
