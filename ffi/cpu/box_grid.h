@@ -10,6 +10,9 @@ struct Part {
   Interval span[kAnyRank + 1];
 };
 
+// One element's length on an axis of a Part.
+inline int64_t unit_of(const BoxJob& job, int d) { return d == 0 ? job.unit : 1; }
+
 class Grid {
  public:
   static Grid of_tiles(const BoxJob& job) {
@@ -20,23 +23,25 @@ class Grid {
     return Grid(job, job.batch.items, [](const auto& axis) { return axis.size[kArray]; });
   }
 
-  // Cuts each part into about `wanted`, outermost axes first, and none finer than `least(d)`.
-  // Returns the factor that is still missing.
-  template <class Least>
-  int64_t cut(int64_t wanted, Least least) {
-    for (int d = rank_; d >= 0 && wanted > 1; --d) {
-      const int64_t finest = max_of<int64_t>(least(d), d == 0 ? kLeastRunBytes : 1);
-      const int64_t cuts = clamp<int64_t>(step_[d] / finest, 1, wanted);
-      if (cuts > 1) step_[d] = round_up(ceil_div(step_[d], cuts), d == 0 ? kVectorBytes : 1);
-      wanted = ceil_div(wanted, cuts);
+  // Cuts each part into about `wanted`, outermost axes first. From an uncut grid, this makes
+  // contiguous parts.
+  void cut(int64_t wanted) {
+    for (int d = rank_; d >= 0; --d) wanted = cut_axis(d, wanted, d == 0 ? kVectorBytes : 1, 1);
+  }
+
+  // The same, into whole tiles, and at least `least` of them on each axis. Tiles on a regular grid
+  // then cross no border. Returns the factor that is still missing.
+  int64_t cut_between_tiles(const BoxJob& job, int64_t wanted, int least) {
+    for (int d = rank_; d >= 0; --d) {
+      const bool tiled = d < rank_ && job.boxes.axis[d].column >= 0;
+      wanted = tiled ? cut_axis(d, wanted, job.boxes.axis[d].tile.value() * unit_of(job, d), least)
+                     : cut_axis(d, wanted, 1, 1);
     }
     return wanted;
   }
 
-  // From an uncut grid, this makes contiguous parts.
-  void cut(int64_t wanted) {
-    cut(wanted, [](int) { return 1; });
-  }
+  int64_t step(int d) const { return step_[d]; }
+  int64_t across(int d) const { return step_[d] < size_[d] ? ceil_div(size_[d], step_[d]) : 1; }
 
   int64_t parts() const {
     int64_t parts = 1;
@@ -67,11 +72,17 @@ class Grid {
   template <class Size>
   Grid(const BoxJob& job, int64_t outer, Size size) : rank_(job.boxes.rank) {
     for (int d = 0; d <= rank_; ++d) {
-      step_[d] = size_[d] = d == rank_ ? outer : size(job.boxes.axis[d]) * (d == 0 ? job.unit : 1);
+      step_[d] = size_[d] = d == rank_ ? outer : size(job.boxes.axis[d]) * unit_of(job, d);
     }
   }
 
-  int64_t across(int d) const { return step_[d] < size_[d] ? ceil_div(size_[d], step_[d]) : 1; }
+  int64_t cut_axis(int d, int64_t wanted, int64_t grain, int least_grains) {
+    if (wanted == 1) return 1;
+    const int64_t finest = max_of<int64_t>(grain * least_grains, d == 0 ? kLeastRunBytes : 1);
+    const int64_t cuts = clamp<int64_t>(step_[d] / finest, 1, wanted);
+    if (cuts > 1) step_[d] = round_up(ceil_div(step_[d], cuts), grain);
+    return ceil_div(wanted, cuts);
+  }
 
   int rank_;
   int64_t size_[kAnyRank + 1], step_[kAnyRank + 1];

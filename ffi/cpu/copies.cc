@@ -6,49 +6,90 @@
 namespace jax_tiles::cpu {
 namespace {
 
-template <auto Copy, int Bytes = 0>
-void copy_nest(std::byte* dst, const std::byte* src, std::span<const Origin> origins,
-               const Nest& nest, const void*) {
-  for_each_run<Bytes>(dst, src, origins, nest,
-                      [](std::byte* to, const std::byte* from, int64_t size) {
-                        Bytes ? void(std::memcpy(to, from, Bytes)) : Copy(to, from, size);
-                      });
-}
-
-// An inlined loop is a tenth faster than memcpy on runs of 256 bytes, and slower on those of 672.
-constexpr int kMaxInlinedRun = 512;
-
-// `size` is at least a line.
-void copy_lines(std::byte* dst, const std::byte* src, int64_t size) {
-  // Through a vector, a copy uses the widest registers; memcpy alone would not.
-  typedef char HalfLine __attribute__((vector_size(kCacheLine / 2)));
-  const auto copy_line = [&](int64_t at) {
-    HalfLine low, high;
-    std::memcpy(&low, src + at, sizeof low);
-    std::memcpy(&high, src + at + sizeof low, sizeof high);
-    std::memcpy(dst + at, &low, sizeof low);
-    std::memcpy(dst + at + sizeof low, &high, sizeof high);
-  };
-  for (int64_t at = 0; at < size - kCacheLine; at += kCacheLine) copy_line(at);
-  copy_line(size - kCacheLine);
-}
-
-template <int Bytes = 1>
-Kernel copy_kernel(int64_t bytes) {
-  if constexpr (Bytes > kCacheLine / 2) {
-    if (bytes == kCacheLine) return copy_nest<copy_bytes, kCacheLine>;
-    return bytes <= kMaxInlinedRun ? fastest<copy_nest<copy_lines>>() : copy_nest<copy_bytes>;
-  } else {
-    if (bytes == Bytes) return copy_nest<copy_bytes, Bytes>;
-    return bytes < 2 * Bytes ? copy_nest<copy_both_ends<Bytes>> : copy_kernel<2 * Bytes>(bytes);
+// Through a vector, a copy uses registers of `Width` bytes; memcpy alone would not.
+template <int Bytes, int Width>
+void copy_fixed(std::byte* dst, const std::byte* src) {
+  constexpr int kWidth = min_of(Bytes, Width);
+  typedef char Vector __attribute__((vector_size(kWidth)));
+  for (int at = 0; at < Bytes; at += kWidth) {
+    Vector vector;
+    std::memcpy(&vector, src + at, kWidth);
+    std::memcpy(dst + at, &vector, kWidth);
   }
 }
 
-void fill_nest(std::byte* dst, const std::byte* src, std::span<const Origin> origins,
-               const Nest& nest, const void* context) {
+// For runs that their first `Head` bytes and their last `Tail` cover.
+template <int Head, int Tail, int Width>
+void copy_ends(std::byte* dst, const std::byte* src, Origins origins, const Nest& nest,
+               const void*) {
+  for_each_run<Head + (Tail > 0), Head + Tail>(
+      dst, src, origins, nest, [](std::byte* to, const std::byte* from, int64_t size) {
+        copy_fixed<Head, Width>(to, from);
+        if constexpr (Tail > 0) copy_fixed<Tail, Width>(to + size - Tail, from + size - Tail);
+      });
+}
+
+template <int Width>
+void copy_lines(std::byte* dst, const std::byte* src, Origins origins, const Nest& nest,
+                const void*) {
+  for_each_run(dst, src, origins, nest, [](std::byte* to, const std::byte* from, int64_t size) {
+    const int64_t last = size - kCacheLine;
+    for (int64_t at = 0; at < last; at += kCacheLine)
+      copy_fixed<kCacheLine, Width>(to + at, from + at);
+    copy_fixed<kCacheLine, Width>(to + last, from + last);
+  });
+}
+
+void copy_long_runs(std::byte* dst, const std::byte* src, Origins origins, const Nest& nest,
+                    const void*) {
+  for_each_run(dst, src, origins, nest, [](std::byte* to, const std::byte* from, int64_t size) {
+    std::memcpy(to, from, size);
+  });
+}
+
+// Far from the core, time goes by the number of stores, so they are as wide as they can be.
+template <int Head, int Tail>
+Kernel ends_kernel() {
+  if constexpr (Head <= kVectorBytes) {
+    return copy_ends<Head, Tail, 16>;
+  } else {
+    return fastest<copy_ends<Head, Tail, 16>, copy_ends<Head, Tail, 32>>();
+  }
+}
+
+Kernel lines_kernel(int64_t bytes) {
+  // An inlined loop is a sixth faster than memcpy on runs of 2 KiB, and slower on far longer ones.
+  constexpr int kMaxInlinedRun = 4096;
+  return bytes <= kMaxInlinedRun ? fastest<copy_lines<16>, copy_lines<32>>() : copy_long_runs;
+}
+
+template <int Head = 1>
+Kernel copy_kernel(int64_t bytes) {
+  if constexpr (Head > kCacheLine) {
+    return lines_kernel(bytes);
+  } else {
+    if (bytes >= 2 * Head) return copy_kernel<2 * Head>(bytes);
+    if (bytes == Head) return ends_kernel<Head, 0>();
+    return Head > kVectorBytes && bytes <= Head + Head / 2
+               ? ends_kernel<Head, (Head > kVectorBytes ? Head / 2 : Head)>()
+               : ends_kernel<Head, Head>();
+  }
+}
+
+void fill_nest(std::byte* dst, const std::byte* src, Origins origins, const Nest& nest,
+               const void* context) {
   const Fill fill = *static_cast<const Fill*>(context);
   for_each_run(dst, src, origins, nest,
                [&](std::byte* to, const std::byte*, int64_t size) { fill_bytes(to, size, fill); });
+}
+
+void take_nest(std::byte* dst, const std::byte* src, Origins origins, const Nest& nest,
+               const void* context) {
+  const Fill fill = *static_cast<const Fill*>(context);
+  for_each_run(dst, src, origins, nest, [&](std::byte* to, const std::byte* from, int64_t size) {
+    copy_bytes(to, from, size);
+    fill_bytes(const_cast<std::byte*>(from), size, fill);
+  });
 }
 
 }  // namespace
@@ -57,6 +98,10 @@ Action copying() { return {copy_kernel<>, nullptr}; }
 
 Action filling(const Fill& fill) {
   return {[](int64_t) -> Kernel { return fill_nest; }, &fill};
+}
+
+Action taking(const Fill& fill) {
+  return {[](int64_t) -> Kernel { return take_nest; }, &fill};
 }
 
 }  // namespace jax_tiles::cpu

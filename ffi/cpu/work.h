@@ -37,6 +37,18 @@ Work divide(int64_t units, double bytes, Run run) {
   });
 }
 
+// Cuts units, which lie in lines of `width`, into at most three blocks `visit(lines, columns)`.
+template <class Visit>
+void for_each_block(Interval units, int64_t width, Visit visit) {
+  while (!units.empty()) {
+    const int64_t line = units.begin / width, first = units.begin % width;
+    const int64_t lines = first == 0 && units.size() > width ? units.size() / width : 1;
+    const Interval columns{first, min_of(first + units.size(), width)};
+    visit(Interval{line, line + lines}, columns);
+    units.begin += lines * columns.size();
+  }
+}
+
 // A job has at most two kinds of task.
 using Works = std::array<Work, 2>;
 
