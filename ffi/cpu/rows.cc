@@ -1,8 +1,10 @@
 // Operations on packed sequences on the CPU.
 #include <memory>
+#include <utility>
 
 #include "cpu/copies.h"
 #include "cpu/runs.h"
+#include "cpu/transposes.h"
 #include "cpu/work.h"
 
 namespace jax_tiles::cpu {
@@ -79,32 +81,68 @@ Work copy_shares(const SharedJob& planned, bool gaps_only) {
   });
 }
 
-// Moves some heads of a head-major tile.
-void copy_heads_of(const RowJob& job, const Item& item, int number, TileRows tile, Interval heads) {
-  const auto [packed, padded] = job.head_at(item, number, tile, heads.begin, 0);
+// The loops over some rows and heads of a head-major tile.
+Nest head_nest(const RowJob& job, int64_t rows, int64_t heads) {
   const auto loop = [&](int64_t count, int64_t packed_step, int64_t padded_step) {
     return job.gather ? Loop{count, padded_step, packed_step}
                       : Loop{count, packed_step, padded_step};
   };
-  const int64_t size = job.head_bytes, tile_head = job.rows * size;
-  if (job.gather && tile.rows < job.rows) {
-    if (tile_head < kMaxPrefilledBytes) {
-      fill_bytes(job.dst + padded, heads.size() * tile_head, job.fill);
-    } else {
-      for (int64_t head = 0, live = tile.rows * size; head < heads.size(); ++head) {
-        fill_bytes(job.dst + padded + head * tile_head + live, tile_head - live, job.fill);
-      }
-    }
+  const int64_t size = job.head_bytes;
+  Loop inner = loop(rows, job.row_bytes, size), outer = loop(heads, size, job.rows * size);
+  // Small heads go in the order of the result, unless that makes the inner loop a short one.
+  if (size < kVectorBytes) {
+    constexpr int kLeastLongLoop = 4;
+    if (!job.gather) std::swap(inner, outer);
+    if (inner.count < min_of<int64_t>(outer.count, kLeastLongLoop)) std::swap(inner, outer);
   }
-  if (tile.rows == 0) return;
-  Loop inner = loop(tile.rows, job.row_bytes, size), outer = loop(heads.size(), size, tile_head);
-  // Many small heads are stored side by side, which took under half the time on thousands of them.
-  if (!job.gather && size < kVectorBytes && outer.count > inner.count) std::swap(inner, outer);
   Nest nest(size);
   nest.add_outer_loop(inner, 1);
   nest.add_outer_loop(outer, 1);
-  const Origin at = job.gather ? Origin{padded, packed} : Origin{packed, padded};
-  copying().kernel_for(nest.run_bytes)(job.dst, job.src.data, {&at, 1}, nest, nullptr);
+  return nest;
+}
+
+Kernel head_kernel(const Nest& nest) {
+  const Kernel kernel = transposer(nest);
+  return kernel ? kernel : copying().kernel_for(nest.run_bytes);
+}
+
+// Moves the same heads of some head-major tiles. Full tiles share a nest.
+void copy_heads_of(const RowJob& job, const Item& item, Interval numbers, Interval heads) {
+  constexpr int kMaxListed = 64;
+  const Sequences sequences = job.planned(item);
+  Nest full = head_nest(job, job.rows, heads.size());
+  Origin runs[kMaxUnrolledRuns];
+  full.unroll(runs);
+  const Kernel kernel = head_kernel(full);
+  const int64_t tile_head = job.rows * job.head_bytes;
+  Origin listed[kMaxListed];
+  size_t count = 0;
+  const auto flush = [&] {
+    kernel(job.dst, job.src.data, {listed, std::exchange(count, 0)}, full, nullptr);
+  };
+  TileRows tile{};
+  for (int64_t number = numbers.begin; number < numbers.end; ++number) {
+    tile = sequences.tile(number, tile.sequence);
+    const auto [packed, padded] = job.head_at(item, number, tile, heads.begin, 0);
+    const Origin at = job.gather ? Origin{padded, packed} : Origin{packed, padded};
+    if (tile.rows == job.rows) {
+      listed[count++] = at;
+      if (count == kMaxListed) flush();
+      continue;
+    }
+    if (count > 0) flush();
+    if (job.gather && tile_head < kMaxPrefilledBytes) {
+      fill_bytes(job.dst + padded, heads.size() * tile_head, job.fill);
+    } else if (job.gather) {
+      for (int64_t head = 0, live = tile.rows * job.head_bytes; head < heads.size(); ++head) {
+        fill_bytes(job.dst + padded + head * tile_head + live, tile_head - live, job.fill);
+      }
+    }
+    if (tile.rows == 0) continue;
+    const Nest tail = head_nest(job, tile.rows, heads.size());
+    head_kernel(tail)(job.dst, job.src.data, {&at, 1}, tail, nullptr);
+  }
+  flush();
 }
 
 Work copy_heads(const SharedJob& planned) {
@@ -114,13 +152,9 @@ Work copy_heads(const SharedJob& planned) {
   return divide(job.batch.items * per_item, bytes, [=](Interval units) {
     const RowJob& job = planned->job;
     for_each_item(job, per_item, units, [&](const Item& item, Interval part) {
-      const Sequences sequences = job.planned(item);
-      TileRows tile{};
-      for (int number = part.begin / job.heads; number * job.heads < part.end; ++number) {
-        tile = sequences.tile(number, tile.sequence);
-        copy_heads_of(job, item, number, tile,
-                      (part - number * job.heads) & Interval{0, job.heads});
-      }
+      for_each_block(part, job.heads, [&](Interval numbers, Interval heads) {
+        copy_heads_of(job, item, numbers, heads);
+      });
     });
   });
 }
