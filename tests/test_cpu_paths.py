@@ -29,6 +29,11 @@ def on_the_far_borders(rng, boxes):
     return np.where(rng.random(boxes.index_shape) < 0.5, crossing, inside(rng, boxes))
 
 
+def outside(rng, boxes):
+    """Just before the array or just after it, on each axis."""
+    return np.where(rng.random(boxes.index_shape) < 0.5, np.negative(boxes.tile), boxes.sizes)
+
+
 SHAPES = {
     "margins": Boxes(float32, (11, 13), (2, 3), (700,)),
     "margins_of_a_sum_in_float32": Boxes(bfloat16, (2, 9, 8, 3), (2, 2), (900,), axes=(2, 1)),
@@ -43,6 +48,7 @@ SHAPES = {
 BINNED = {
     "rows": Boxes(bfloat16, (3000, 3001), (9, 70), (500,)),
     "tall_tiles": Boxes(float8_e4m3fn, (2500, 3001), (2600, 2), (20,)),
+    "inside_one_element": Boxes(float16, (24, 300_001), (1,), (6,)),
     "three_axes": Boxes(float16, (9, 70, 2, 9000), (3, 4, 600), (90,), axes=(0, 1, 3)),
 }
 
@@ -57,7 +63,7 @@ def test_boxes(check, name):
 @pytest.mark.parametrize("name", BINNED)
 @pytest.mark.parametrize("check", [box_cases.check_adds, box_cases.check_store_gradients])
 def test_binned_boxes(check, name):
-    check("ffi", BINNED[name], (piles, wild, on_the_far_borders))
+    check("ffi", BINNED[name], (piles, wild, on_the_far_borders, outside))
 
 
 @pytest.mark.parametrize("shared", [None, "array", "tiles", "indices"])

@@ -26,11 +26,13 @@ class Finder {
       const auto index = [&](int64_t at) {
         return cut.step.divide(clamp<int64_t>(at, 0, cut.size - 1));
       };
+      // A border's element may lie in several parts.
       const auto [begin, end] = span_of(job_, cut.axis, offsets);
-      indices[c].begin = index(begin);
+      const int64_t unit = unit_of(job_, cut.axis);
+      indices[c].begin = index(min_of(begin, cut.size - unit));
       first += indices[c].begin * cut.stride;
-      const int64_t last =
-          wraps_ && end > cut.size ? cut.across + index(end - 1 - cut.size) : index(end - 1);
+      const int64_t last = wraps_ && end > cut.size ? cut.across + index(end - 1 - cut.size)
+                                                    : index(max_of(end, unit) - 1);
       indices[c].end = min_of(last + 1, indices[c].begin + cut.across);
       count *= indices[c].size();
     }
