@@ -87,28 +87,20 @@ Clipper::Clipper(const Pass& pass, const Part& window) : pass_(pass), window_(wi
     axis_[d] = {max_of(axis.column, 0), axis.column < 0 ? 0 : unit_of(job, d), -axis.tile.value(),
                 axis.size[kArray], pass.region.span[d]};
   }
-  constexpr decltype(move_) kPlain[] = {&Clipper::clip<0, true>, &Clipper::clip<1, true>,
-                                        &Clipper::clip<2, true>, &Clipper::clip<3, true>,
-                                        &Clipper::clip<4, true>};
-  if (job.boxes.mode != Mode::kFill) {
-    move_ = &Clipper::fold;
-  } else if (pass.partner == Partner::kTiles && !pass.takes_winners()) {
-    move_ = kPlain[rank < std::ssize(kPlain) ? rank : 0];
-  } else {
-    move_ = &Clipper::clip<0, false>;
-  }
+  const bool plain = pass.partner == Partner::kTiles && !pass.takes_winners();
+  move_ = job.boxes.mode != Mode::kFill ? &Clipper::fold
+          : plain                       ? &Clipper::clip<true>
+                                        : &Clipper::clip<false>;
 }
 
-// `Rank` is 0 unless it is known. A `Plain` pass is between the array and the tiles, and never
-// fills.
-template <int Rank, bool Plain>
+// A `Plain` pass is between the array and the tiles, and never fills. Knowing so saves a third.
+template <bool Plain>
 [[gnu::flatten]] void Clipper::clip(const Item& item, int tile) const {
   const BoxJob& job = pass_.job;
-  const int rank = Rank ? Rank : max_of(job.boxes.rank, 1);
+  const int rank = max_of(job.boxes.rank, 1);
   const int64_t entry = job.boxes.entry(item.index, tile);
   int64_t in_array = pass_.in_array(item), in_other = pass_.in_other(item, tile);
   Part write, read;
-#pragma GCC unroll 4
   for (int d = 0; d < rank; ++d) {
     const Axis& axis = axis_[d];
     const int64_t origin =

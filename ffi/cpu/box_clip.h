@@ -13,7 +13,7 @@ class Clipper {
   void operator()(const Item& item, int tile) const { (this->*move_)(item, tile); }
 
  private:
-  template <int Rank, bool Plain>
+  template <bool Plain>
   void clip(const Item& item, int tile) const;
   void fold(const Item& item, int tile) const;
 

@@ -29,13 +29,14 @@ class Grid {
     for (int d = rank_; d >= 0; --d) wanted = cut_axis(d, wanted, d == 0 ? kVectorBytes : 1, 1);
   }
 
-  // The same, into whole tiles, and at least `least` of them on each axis. Tiles on a regular grid
-  // then cross no border. Returns the factor that is still missing.
-  int64_t cut_between_tiles(const BoxJob& job, int64_t wanted, int least) {
+  // The same, into several whole tiles on each axis, so that few tiles cross a border, and none of
+  // a regular grid. Returns the factor that is still missing.
+  int64_t cut_between_tiles(const BoxJob& job, int64_t wanted) {
     for (int d = rank_; d >= 0; --d) {
       const bool tiled = d < rank_ && job.boxes.axis[d].column >= 0;
-      wanted = tiled ? cut_axis(d, wanted, job.boxes.axis[d].tile.value() * unit_of(job, d), least)
-                     : cut_axis(d, wanted, 1, 1);
+      wanted =
+          tiled ? cut_axis(d, wanted, job.boxes.axis[d].tile.value() * unit_of(job, d), kLeastTiles)
+                : cut_axis(d, wanted, 1, 1);
     }
     return wanted;
   }
@@ -68,6 +69,8 @@ class Grid {
  private:
   // Rows are not cut shorter, so that tasks seldom share a cache line.
   static constexpr int kLeastRunBytes = 1024;
+  // Four took half the time of two on bfloat16 tiles of 16 KiB. Eight gain nothing more.
+  static constexpr int kLeastTiles = 4;
 
   template <class Size>
   Grid(const BoxJob& job, int64_t outer, Size size) : rank_(job.boxes.rank) {

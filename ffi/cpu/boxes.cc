@@ -45,8 +45,8 @@ Work by_tile(const BoxJob& job) {
   });
 }
 
-// How many regions it takes for each to stay in the cache until its tiles have come, or 0 if they
-// need not.
+// How many regions it takes for each to stay in the cache until its tiles have come. Only those
+// that are zeroed or copied need to.
 int64_t count_cached_regions(const BoxJob& job, bool binned) {
   // Sizes from a quarter to four times this measure alike.
   constexpr int kRegionBytes = 1 << 20;
@@ -55,24 +55,10 @@ int64_t count_cached_regions(const BoxJob& job, bool binned) {
   // time.
   constexpr int kScratchBytesPerTile = 64, kZeroedBytesPerTile = 512;
   const int scale = scratch_scale(job);
-  if (scale == 0 && !job.fresh) return 0;
+  if (scale == 0 && !job.fresh) return 1;
   const int64_t per_tile = binned ? 0 : scale > 0 ? kScratchBytesPerTile : kZeroedBytesPerTile;
   const int64_t bytes = max_of<int64_t>(kRegionBytes, per_tile * job.boxes.count.value());
   return array_cost(job) * max_of(scale, 1) / bytes + 1;
-}
-
-Grid cut_regions(const BoxJob& job, int64_t cached, int64_t workers) {
-  // A tile that crosses a border is clipped, so regions are several tiles across if they can be.
-  // Four took half the time of two on bfloat16 tiles of 16 KiB. Small tiles lose most by clipping.
-  constexpr int kTilesAcross = 4, kSmallTilesAcross = 8, kSmallTileBytes = 4096;
-  Grid grid = Grid::of_array(job);
-  int64_t wanted = round_up(max_of<int64_t>(cached, 1), workers);
-  // Large tiles in one region for each thread are cut so seldom that contiguous regions win.
-  if (const bool small = job.tile_bytes < kSmallTileBytes; small || cached > 0) {
-    wanted = grid.cut_between_tiles(job, wanted, small ? kSmallTilesAcross : kTilesAcross);
-  }
-  grid.cut(wanted);
-  return grid;
 }
 
 // Each task owns regions of the array, and applies their tiles in order. So the result does not
@@ -83,8 +69,9 @@ Work by_region(const BoxJob& job, int64_t threads) {
   const bool sparse = under_tiles < array_cost(job), binned = sparse && scale > 0;
   const double cost =
       tiles_cost(job) + job.fresh * array_cost(job) + scale * min_of(under_tiles, array_cost(job));
-  const Grid grid =
-      cut_regions(job, count_cached_regions(job, binned), min_of(count_tasks(cost), threads));
+  const int64_t workers = min_of(count_tasks(cost), threads);
+  Grid grid = Grid::of_array(job);
+  grid.cut(grid.cut_between_tiles(job, round_up(count_cached_regions(job, binned), workers)));
 
   // Binning takes about as long as this many regions take to read all offsets, but on one thread.
   constexpr int kBinningPasses = 4;
