@@ -76,8 +76,12 @@ class Locator {
       scan(other_, job_.boxes.offsets, chunk, marks, in_other);
     } else if (pass_.partner != Partner::kSource) {
       const At step = pass_.partner == Partner::kTiles && !spans_items_ ? job_.tile_bytes : 0;
-      for (int i = 0; i < count; ++i)
-        in_other[i] = chunk.turns.number(chunk.positions.begin + i) * step;
+      const int64_t first = chunk.positions.begin;
+      if (const int32_t* numbers = chunk.turns.numbers) {
+        for (int i = 0; i < count; ++i) in_other[i] = numbers[first + i] * step;
+      } else {
+        for (int i = 0; i < count; ++i) in_other[i] = static_cast<At>(first + i) * step;
+      }
     }
     if (spans_items_) {
       for (int i = 0; i < count; ++i) in_array[i] += array_shift_[i];

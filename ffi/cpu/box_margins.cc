@@ -60,9 +60,10 @@ bool add_margins(const BoxJob& job, const Turns& turns, double passes, Part& reg
   Part reach = region;
   int crossing = 0;
   for (int sample = 0; sample < samples; ++sample) {
-    const Item item = job.batch.item(turns.items.begin + sample * turns.items.size() / samples);
-    const int tile =
-        turns.number(turns.positions.begin + sample_place(sample, turns.positions.size()));
+    if (crossing == 0 && sample > samples / 4) return false;
+    const int64_t place = sample_place(sample, turns.count());
+    const Item item = job.batch.item(turns.items.begin + place / turns.positions.size());
+    const int tile = turns.number(turns.positions.begin + place % turns.positions.size());
     crossing +=
         reach_for(job, job.boxes.offsets + job.boxes.entry(item.index, tile), region, reach);
   }

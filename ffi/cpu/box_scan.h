@@ -37,6 +37,17 @@ inline constexpr int kMaxScannedTiles = 256;
 struct Marks {
   bool any = false;  // Until then, all are 0 and none is set.
   uint32_t of[kMaxScannedTiles];
+
+  // Which of the 64 tiles from `first`, and before `end`, have a mark.
+  uint64_t equal_to(uint32_t mark, int first, int end) const {
+    const auto half = [&](int begin) {
+      uint32_t bits = 0;
+      for (int i = 0; i < min_of(end - begin, 32); ++i)
+        bits |= uint32_t{of[begin + i] == mark} << i;
+      return uint64_t{bits};
+    };
+    return half(first) | half(first + 32) << 32;
+  }
 };
 
 // How the entries of one axis are tested. `At` holds every byte offset in a batch item.
@@ -97,7 +108,6 @@ class Scan {
   // `Columns` is 0 unless it is known.
   template <Mode How, int Columns>
   static uint32_t run(const Scan* scan, const int32_t* entries, int count, Marks* marks, At* at) {
-    const int columns = Columns ? Columns : scan->columns_;
     const uint32_t common =
         count < kLanes ? kNotInside : scan->common_mark<Columns>(entries, count);
     if (How == Mode::kFill && (common & kFar)) {
@@ -105,21 +115,10 @@ class Scan {
       std::fill_n(marks->of, count, kFar);
       return set_of(kFar);
     }
-    const auto test_all = [&]<bool Tests>() {
-      if constexpr (Columns > 0)
-        return test<How, Columns, true, Tests>(scan->column, entries, Columns, count, marks->of,
-                                               at);
-      uint32_t all =
-          test<How, 1, true, Tests>(scan->column, entries, columns, count, marks->of, at);
-      for (int c = 1; c < columns; ++c) {
-        all = test<How, 1, false, Tests>(scan->column + c, entries + c, columns, count, marks->of,
-                                         at);
-      }
-      return all;
-    };
-    if (common == 0 && !marks->any) return test_all.template operator()<false>();
+    if (common == 0 && !marks->any)
+      return scan->test_all<Mode::kFill, Columns, false>(entries, count, marks->of, at);
     if (!std::exchange(marks->any, true)) std::fill_n(marks->of, count, 0);
-    return test_all.template operator()<true>();
+    return scan->test_all<How, Columns, true>(entries, count, marks->of, at);
   }
 
   // The mark of the tiles' bounding box, which takes far less time than theirs.
@@ -152,6 +151,18 @@ class Scan {
     return mark;
   }
 
+  // Without `Tests`, this only finds the distances.
+  template <Mode How, int Columns, bool Tests>
+  uint32_t test_all(const int32_t* entries, int count, uint32_t* marks, At* at) const {
+    constexpr int kTogether = max_of(Columns, 1);
+    const int columns = Columns ? Columns : columns_;
+    uint32_t all = test<How, kTogether, true, Tests>(column, entries, columns, count, marks, at);
+    for (int c = kTogether; c < columns; ++c) {
+      all = test<How, 1, false, Tests>(column + c, entries + c, columns, count, marks, at);
+    }
+    return all;
+  }
+
   template <Mode How, int Columns, bool First, bool Tests>
   static uint32_t test(const Column<At>* tests, const int32_t* __restrict entries, int64_t stride,
                        int count, uint32_t* __restrict marks, At* __restrict at) {
@@ -162,8 +173,7 @@ class Scan {
       uint32_t mark = Tests ? marks[tile] : 0;
       At distance = First ? 0 : at[tile];
       for (int c = 0; c < Columns; ++c) {
-        const int32_t entry =
-            column[c].template folded<Tests ? How : Mode::kFill>(entries[tile * stride + c]);
+        const int32_t entry = column[c].template folded<How>(entries[tile * stride + c]);
         mark |= (column[c].inside.excludes(entry) ? kNotInside : 0) |
                 (column[c].near.excludes(entry) ? kFar : 0);
         distance += (static_cast<uint32_t>(entry) - column[c].inside.low) * column[c].step;

@@ -1,6 +1,6 @@
 #include "cpu/box_walk.h"
 
-#include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "cpu/box_clip.h"
@@ -9,19 +9,30 @@
 namespace jax_tiles::cpu {
 namespace {
 
-// Fetching later tiles saves 10 to 45% where the array is far from the core, and costs where it is
+// Fetching later tiles saves 10 to 45% where they are far from the core, and costs where they are
 // near. The processor follows a long run itself, and a large tile would leave the cache before its
 // turn.
 int choose_lead(const BoxJob& job, const Nest& nest) {
-  constexpr int64_t kLeastArray = 8 << 20;
+  constexpr int64_t kLeastFarBytes = 8 << 20;
   constexpr int kLeadLines = 96, kMaxRun = 8192, kMaxRuns = 128;
-  if (job.batch.items * job.array_bytes[kArray] < kLeastArray || job.rows.value() > kMaxRuns ||
-      nest.run_bytes > kMaxRun || kUnfetchedRuns.contains(nest.run_bytes)) {
+  // The first tiles of each list go unfetched, so they must be a small share of it.
+  constexpr int kMaxLead = kMaxScannedTiles / 8;
+  // A region skips the tiles of the others. If those are long, the processor loses track.
+  const bool skips = (job.ordered || job.add) && nest.run_bytes >= kUnfetchedRuns.end;
+  const int64_t scattered =
+      max_of(job.batch.items * job.array_bytes[kArray], skips ? job.tiles() * job.tile_bytes : 0);
+  if (scattered < kLeastFarBytes || job.rows.value() > kMaxRuns || nest.run_bytes > kMaxRun ||
+      kUnfetchedRuns.contains(nest.run_bytes)) {
     return 0;
   }
   const int64_t runs =
       nest.unrolled.empty() ? nest.loop[0].count * nest.loop[1].count : nest.unrolled.size();
-  return ceil_div(kLeadLines, runs * ceil_div(nest.run_bytes, kCacheLine));
+  return min_of<int>(ceil_div(kLeadLines, runs * ceil_div(nest.run_bytes, kCacheLine)), kMaxLead);
+}
+
+template <class Visit>
+void for_each_bit(uint64_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(std::countr_zero(bits));
 }
 
 // All tiles meet the region alike on a carried axis.
@@ -110,26 +121,25 @@ class Walk {
     }
   }
 
-  // Lists the tiles that are inside, and returns how many need clipping. Shuffled tiles fall in and
-  // out of a region at random, so no branch asks which.
+  // Lists the tiles that are inside, and returns how many need clipping.
   int list(const Located<At>& tiles, int count, Clipped* clipped) {
     Origin* __restrict next = origins_ + listed_;
     int crossing = 0;
-    const auto keep_if_inside = [&](int i) {
-      *next = tiles.origin(i);
-      next += tiles.marks.of[i] == 0;
-    };
     if (tiles.found == set_of(0)) {
       for (int64_t i = 0; i < count; ++i) next[i] = tiles.origin(i);
       next += count;
-    } else if (tiles.found & set_of(kNotInside)) {
-      for (int i = 0; i < count; ++i) {
-        clipped[crossing] = {i, static_cast<int>(next - origins_)};
-        crossing += tiles.marks.of[i] == kNotInside;
-        keep_if_inside(i);
+    } else if (tiles.found & kNearMarks) {
+      // Shuffled tiles fall in and out of a region at random, so no branch asks which.
+      for (int first = 0; first < count; first += 64) {
+        const uint64_t inside = tiles.marks.equal_to(0, first, count);
+        if (tiles.found & set_of(kNotInside)) {
+          for_each_bit(tiles.marks.equal_to(kNotInside, first, count), [&](int bit) {
+            const int before = std::popcount(inside & ((uint64_t{1} << bit) - 1));
+            clipped[crossing++] = {first + bit, static_cast<int>(next - origins_) + before};
+          });
+        }
+        for_each_bit(inside, [&](int bit) { *next++ = tiles.origin(first + bit); });
       }
-    } else if (tiles.found & set_of(0)) {
-      for (int i = 0; i < count; ++i) keep_if_inside(i);
     }
     listed_ = next - origins_;
     return crossing;

@@ -108,6 +108,7 @@ void visit_runs(std::byte* dst, const std::byte* src, Origins origins, const Nes
 
 inline void prefetch(const std::byte* first, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
+  if (bytes > 1) __builtin_prefetch(first + bytes - 1);
 }
 
 // Calls `move(dst, src, bytes)` for each run. Their size is from `Least` to `Most`.

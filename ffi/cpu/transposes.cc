@@ -92,8 +92,10 @@ void transpose_overlapping(std::byte* dst, const std::byte* src, Origins origins
 Kernel transposer(const Nest& nest) {
   constexpr int kLeastOverlappingRuns = 8;
   const int64_t bytes = nest.run_bytes;
-  if (nest.depth != 2 || bytes >= kVectorBytes) return nullptr;
   const auto [inner, outer] = Transpose(nest);
+  if (nest.depth != 2 || bytes >= kVectorBytes || inner.dst_step != bytes ||
+      outer.src_step != bytes)
+    return nullptr;
   const int64_t shorter_side = min_of(inner.count, outer.count);
   if (bytes == 1) return block_kernel<uint8_t>(shorter_side);
   if (bytes == 2) return block_kernel<uint16_t>(shorter_side);
