@@ -3,8 +3,10 @@
 #include <chrono>
 #include <cstring>
 #include <variant>
+#include <vector>
 
 #include "cpu/pages.h"
+#include "cpu/runs.h"
 #include "cpu/work.h"
 #include "handlers/handlers.h"
 #include "handlers/jobs.h"
@@ -42,18 +44,26 @@ constexpr std::chrono::microseconds kMaxSpin(50);
 // and so never waits for a thread that is late to wake.
 class Queue {
  public:
-  Queue(Works works, int64_t tasks) : works_(std::move(works)), left_(tasks), done_(tasks + 1) {}
+  Queue(Works works, int64_t tasks, int64_t workers)
+      : works_(std::move(works)), shares_(workers), left_(tasks), done_(tasks + 1) {
+    for (int64_t worker = 0; worker < workers; ++worker) {
+      shares_[worker].next = tasks * worker / workers;
+      shares_[worker].end = tasks * (worker + 1) / workers;
+    }
+  }
 
   ffi::Future future() const { return ffi::Future(done_); }
 
-  void drain() {
-    int64_t before = 0, task = next_++;
-    for (const cpu::Work& work : works_) {
-      for (; task < before + work.tasks; task = next_++) {
-        done_.CountDown(catching([&] { work.run(task - before); }));
-        --left_;
+  // A worker does its own share first, so that it meets the same data on each call, and seldom
+  // faults in the page that another is waiting for.
+  void drain(size_t worker) {
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(worker + turn) % shares_.size()];
+      for (int64_t task; share.next < share.end && (task = share.next++) < share.end; --left_) {
+        const int64_t first = works_[0].tasks;
+        done_.CountDown(
+            catching([&] { task < first ? works_[0].run(task) : works_[1].run(task - first); }));
       }
-      before += work.tasks;
     }
   }
 
@@ -65,8 +75,14 @@ class Queue {
   }
 
  private:
+  struct alignas(cpu::kCacheLine) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
   const Works works_;
-  std::atomic<int64_t> next_ = 0, left_;
+  std::vector<Share> shares_;
+  std::atomic<int64_t> left_;
   ffi::CountDownPromise done_;
 };
 
@@ -115,15 +131,16 @@ Outcome run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRet
     int64_t tasks = 0;
     for (const cpu::Work& work : works) tasks += work.tasks;
     if (tasks == 0) return;
-    queue = std::make_shared<Queue>(std::move(works), tasks);
+    const int64_t workers = std::min(tasks, threads);
+    queue = std::make_shared<Queue>(std::move(works), tasks, workers);
     // This thread is one of the workers.
-    for (int64_t i = 1; i < std::min(tasks, threads); ++i) {
-      pool.Schedule([queue] { queue->drain(); });
+    for (int64_t worker = 1; worker < workers; ++worker) {
+      pool.Schedule([queue, worker] { queue->drain(worker); });
     }
   });
   if (!queue) return error;
   ffi::Future future = queue->future();
-  queue->drain();
+  queue->drain(0);
   queue->leave();
   return future;
 }
