@@ -26,7 +26,8 @@ Sum add(Sum a, Sum b) {
 
 template <Step Which, int Lanes, class Format, class Sum = typename Format::Sum,
           class Stored = typename Format::Stored>
-void sum_lanes(Sum* __restrict sums, Stored* __restrict values, Format format) {
+[[gnu::always_inline]] inline void sum_lanes(Sum* __restrict sums, Stored* __restrict values,
+                                             Format format) {
   // Unrolled first, this would become a chain of branches.
 #pragma GCC unroll 1
   for (int i = 0; i < Lanes; ++i) {
@@ -98,7 +99,8 @@ template <Step Which, int Lanes>
 
 // The end of a run goes in ever shorter vectors, and not one number at a time.
 template <Step Which, int Lanes, class Sum, class Stored, class Format>
-void sum_rest(Sum* sums, Stored* values, size_t count, Format format) {
+[[gnu::always_inline]] inline void sum_rest(Sum* sums, Stored* values, size_t count,
+                                            Format format) {
   if constexpr (Lanes > 0) {
     const size_t taken = count & Lanes;
     if (taken) sum_lanes<Which, Lanes>(sums, values, format);
@@ -107,7 +109,8 @@ void sum_rest(Sum* sums, Stored* values, size_t count, Format format) {
 }
 
 template <Step Which, class Sum, class Stored, class Format>
-void sum_run(Sum* __restrict sums, Stored* __restrict values, size_t count, Format format) {
+[[gnu::always_inline]] inline void sum_run(Sum* __restrict sums, Stored* __restrict values,
+                                           size_t count, Format format) {
   constexpr int kLanes = kCacheLine / sizeof(Sum);
   for (size_t left = count / kLanes; left > 0; --left, sums += kLanes, values += kLanes) {
     sum_lanes<Which, kLanes>(sums, values, format);
