@@ -19,7 +19,12 @@ double break_even(const BoxJob& job, const Part& part, double passes) {
   const double saving = kClipCost - job.tile_bytes / 2.0;
   double bytes = 1;
   for (int d = 0; d <= job.boxes.rank; ++d) bytes *= part.span[d].size();
-  return saving > 0 && bytes <= kMaxPaddedBytes ? passes * bytes / saving : INFINITY;
+  if (saving <= 0 || bytes > kMaxPaddedBytes) return INFINITY;
+  // Unless rows keep their length, each is copied by itself.
+  constexpr double kRowCost = 64;
+  const int64_t row = part.span[0].size();
+  const bool by_row = row != job.boxes.axis[0].size[kArray] * job.unit;
+  return (passes * bytes + (by_row ? bytes / row * kRowCost : 0)) / saving;
 }
 
 // Whether a tile crosses the region's border. If so, `reach` grows to hold it.
