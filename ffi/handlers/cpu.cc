@@ -2,11 +2,34 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <variant>
+#include <vector>
 
 #include "cpu/pages.h"
+#include "cpu/runs.h"
 #include "cpu/work.h"
 #include "handlers/handlers.h"
 #include "handlers/jobs.h"
+
+namespace jax_tiles {
+
+// A call that has already ended needs no future, whose allocations take a tenth of a microsecond.
+using Outcome = std::variant<ffi::Error, ffi::Future>;
+
+}  // namespace jax_tiles
+
+template <xla::ffi::ExecutionStage Stage>
+struct xla::ffi::ResultEncoding<Stage, jax_tiles::Outcome> {
+  static std::variant<XLA_FFI_Error*, XLA_FFI_Future*> Encode(const XLA_FFI_Api* api,
+                                                              XLA_FFI_ExecutionContext* context,
+                                                              jax_tiles::Outcome outcome) {
+    if (auto* error = std::get_if<Error>(&outcome)) {
+      return ResultEncoding<Stage, Error>::Encode(api, context, std::move(*error));
+    }
+    return ResultEncoding<Stage, Future>::Encode(api, context,
+                                                 std::get<Future>(std::move(outcome)));
+  }
+};
 
 namespace jax_tiles {
 namespace {
@@ -21,18 +44,26 @@ constexpr std::chrono::microseconds kMaxSpin(50);
 // and so never waits for a thread that is late to wake.
 class Queue {
  public:
-  Queue(Works works, int64_t tasks) : works_(std::move(works)), left_(tasks), done_(tasks + 1) {}
+  Queue(Works works, int64_t tasks, int64_t workers)
+      : works_(std::move(works)), shares_(workers), left_(tasks), done_(tasks + 1) {
+    for (int64_t worker = 0; worker < workers; ++worker) {
+      shares_[worker].next = tasks * worker / workers;
+      shares_[worker].end = tasks * (worker + 1) / workers;
+    }
+  }
 
   ffi::Future future() const { return ffi::Future(done_); }
 
-  void drain() {
-    int64_t before = 0, task = next_++;
-    for (const cpu::Work& work : works_) {
-      for (; task < before + work.tasks; task = next_++) {
-        done_.CountDown(catching([&] { work.run(task - before); }));
-        --left_;
+  // A worker does its own share first, so that it meets the same data on each call, and seldom
+  // faults in the page that another is waiting for.
+  void drain(size_t worker) {
+    for (size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(worker + turn) % shares_.size()];
+      for (int64_t task; share.next < share.end && (task = share.next++) < share.end; --left_) {
+        const int64_t first = works_[0].tasks;
+        done_.CountDown(
+            catching([&] { task < first ? works_[0].run(task) : works_[1].run(task - first); }));
       }
-      before += work.tasks;
     }
   }
 
@@ -44,17 +75,16 @@ class Queue {
   }
 
  private:
+  struct alignas(cpu::kCacheLine) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
   const Works works_;
-  std::atomic<int64_t> next_ = 0, left_;
+  std::vector<Share> shares_;
+  std::atomic<int64_t> left_;
   ffi::CountDownPromise done_;
 };
-
-ffi::Future finished(ffi::Error error) {
-  ffi::Promise promise;
-  ffi::Future future(promise);
-  error.success() ? promise.SetAvailable() : promise.SetError(std::move(error));
-  return future;
-}
 
 // Returns whether the job itself is still to run.
 bool prepare(const Preparation& step, bool writes_all) {
@@ -92,8 +122,8 @@ Works row_list_tiles(const Call& call, int64_t) {
 }
 
 template <auto MakeWorks>
-ffi::Future run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                ffi::Dictionary attributes) {
+Outcome run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+            ffi::Dictionary attributes) {
   const int64_t threads = std::max<int64_t>(pool.num_threads(), 1);
   std::shared_ptr<Queue> queue;
   ffi::Error error = catching([&] {
@@ -101,15 +131,16 @@ ffi::Future run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remainin
     int64_t tasks = 0;
     for (const cpu::Work& work : works) tasks += work.tasks;
     if (tasks == 0) return;
-    queue = std::make_shared<Queue>(std::move(works), tasks);
+    const int64_t workers = std::min(tasks, threads);
+    queue = std::make_shared<Queue>(std::move(works), tasks, workers);
     // This thread is one of the workers.
-    for (int64_t i = 1; i < std::min(tasks, threads); ++i) {
-      pool.Schedule([queue] { queue->drain(); });
+    for (int64_t worker = 1; worker < workers; ++worker) {
+      pool.Schedule([queue, worker] { queue->drain(worker); });
     }
   });
-  if (!queue) return finished(std::move(error));
+  if (!queue) return error;
   ffi::Future future = queue->future();
-  queue->drain();
+  queue->drain(0);
   queue->leave();
   return future;
 }
