@@ -8,7 +8,7 @@ void add_boxes(Stream stream, BoxJob job, std::span<std::byte> scratch) {
   if (kernel == AddKernel::kFew) return add_few(stream, job);
   // A caller of the handler may have made no plan.
   const bool by_elements = kernel == AddKernel::kElements && job.plan.words;
-  CellPath path = choose_warp_cells(job);
+  CellPath path = choose_cells(job);
   if (job.fresh && (by_elements || !zeroes_by_cell(job, path))) {
     zero(stream, job.dst, job.batch.items * job.array_bytes[kArray]);
     job.fresh = false;

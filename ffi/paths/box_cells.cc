@@ -28,13 +28,45 @@ double count_pieces(const BoxJob& job, const CellShape& shape) {
   return pieces;
 }
 
+// A cell holds up to `vectors` vectors, a power of two. It has one row, or room for `least_rows`.
+CellPath choose_shape(const BoxJob& job, int vectors, int least_rows) {
+  const int64_t pitch = row_pitch(job, kArray);
+  // Costs are in units of one piece's work. A sparse new array must be zeroed first.
+  const double owner_cost = 3, sparse_owner_cost = job.fresh ? 12 : 5;
+
+  CellPath best{};
+  double least_cost = INFINITY;
+  for (int row_axis = job.boxes.rank > 1; row_axis < job.boxes.rank; ++row_axis) {
+    const int64_t height = row_axis == 0 ? 1 : job.boxes.axis[row_axis].size[kArray];
+    for (int bits = std::countr_zero(unsigned(vectors)); bits >= 0; --bits) {
+      const int width = kVectorBytes << bits;
+      if (1 < vectors >> bits && vectors >> bits < least_rows && height > 1) continue;
+      const int rows = std::min<int64_t>(vectors >> bits, height);
+      // Memory is slow in short stretches, and far rows share no page.
+      const double penalty =
+          (1 + 48.0 / std::min<int64_t>(width, pitch)) * (row_axis > 1 ? 1.1 : 1);
+      const double pieces = count_pieces(job, {width, rows, row_axis, false});
+      for (const bool sparse : {false, true}) {
+        const CellShape shape{width, rows, row_axis, sparse};
+        const double cost =
+            penalty * (shape.owners(job) * (sparse ? sparse_owner_cost : owner_cost) + pieces);
+        if (cost < least_cost) {
+          least_cost = cost;
+          best = {shape};
+        }
+      }
+    }
+  }
+  return best;
+}
+
 // A larger cell spreads the cost of its search. Starting from `vectors`, doubles it while that
 // pays.
 CellPath grow_cells(const BoxJob& job, int vectors, int most_vectors, int64_t least_owners,
                     int least_rows = 1) {
-  CellPath path = choose_cells(job, vectors, least_rows);
+  CellPath path = choose_shape(job, vectors, least_rows);
   while ((vectors *= 2) <= most_vectors && path.shape.owners(job) > least_owners) {
-    const CellPath larger = choose_cells(job, vectors, least_rows);
+    const CellPath larger = choose_shape(job, vectors, least_rows);
     const int64_t owners = larger.shape.owners(job);
     const bool fewer = least_owners <= owners && owners < path.shape.owners(job);
     if (!fewer || count_pieces(job, larger.shape) > kMostMeanPieces * owners) break;
@@ -75,38 +107,7 @@ bool goes_by_packs(const BoxJob& job) {
          edge_alignment(job) >= pack_bytes(job.number.bytes);
 }
 
-CellPath choose_cells(const BoxJob& job, int vectors, int least_rows) {
-  const int64_t pitch = row_pitch(job, kArray);
-  // Costs are in units of one piece's work. A sparse new array must be zeroed first.
-  const double owner_cost = 3, sparse_owner_cost = job.fresh ? 12 : 5;
-
-  CellPath best{};
-  double least_cost = INFINITY;
-  for (int row_axis = job.boxes.rank > 1; row_axis < job.boxes.rank; ++row_axis) {
-    const int64_t height = row_axis == 0 ? 1 : job.boxes.axis[row_axis].size[kArray];
-    for (int bits = std::countr_zero(unsigned(vectors)); bits >= 0; --bits) {
-      const int width = kVectorBytes << bits;
-      if (1 < vectors >> bits && vectors >> bits < least_rows && height > 1) continue;
-      const int rows = std::min<int64_t>(vectors >> bits, height);
-      // Memory is slow in short stretches, and far rows share no page.
-      const double penalty =
-          (1 + 48.0 / std::min<int64_t>(width, pitch)) * (row_axis > 1 ? 1.1 : 1);
-      const double pieces = count_pieces(job, {width, rows, row_axis, false});
-      for (const bool sparse : {false, true}) {
-        const CellShape shape{width, rows, row_axis, sparse};
-        const double cost =
-            penalty * (shape.owners(job) * (sparse ? sparse_owner_cost : owner_cost) + pieces);
-        if (cost < least_cost) {
-          least_cost = cost;
-          best = {shape};
-        }
-      }
-    }
-  }
-  return best;
-}
-
-CellPath choose_warp_cells(const BoxJob& job) {
+CellPath choose_cells(const BoxJob& job) {
   if (!job.add) return grow_cells(job, 128, 4096, 2048);
   const int64_t moved = job.batch.items * tiles_bytes(job),
                 array = job.batch.items * job.array_bytes[kArray];

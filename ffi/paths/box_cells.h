@@ -32,9 +32,7 @@ JAX_TILES_HOST_DEVICE constexpr int pack_bytes(int element_bytes) {
 inline constexpr int kLargestPackedRank = 4;
 bool goes_by_packs(const BoxJob& job);
 
-// A cell holds up to `vectors` vectors, a power of two. It has one row, or room for `least_rows`.
-CellPath choose_cells(const BoxJob& job, int vectors, int least_rows = 1);
-CellPath choose_warp_cells(const BoxJob& job);
+CellPath choose_cells(const BoxJob& job);
 
 // Whether a new array is zeroed only where no tile lands. If tiles are sparse or tiny, finding
 // those places costs more than zeroing it all.

@@ -13,8 +13,8 @@ AddKernel choose_add(const BoxJob& job) {
     if (elements > kMostTileElements) return AddKernel::kCells;
     // An element's sum is one chain. Only tiles of one place are sure to shorten a deep one, by
     // piles.
-    return job.tile_bytes == job.unit || choose_warp_cells(job).slices == 1 ? AddKernel::kElements
-                                                                            : AddKernel::kCells;
+    return job.tile_bytes == job.unit || choose_cells(job).slices == 1 ? AddKernel::kElements
+                                                                       : AddKernel::kCells;
   }
   const bool few =
       !job.fresh && job.tiles() <= 4 * kFewTiles && job.tiles() * elements <= kMostFewElements;
@@ -31,7 +31,7 @@ int64_t pile_bytes(const BoxJob& job) {
 }
 
 int64_t scratch_bytes(const BoxJob& job) {
-  const int slices = choose_add(job) == AddKernel::kCells ? choose_warp_cells(job).slices : 1;
+  const int slices = choose_add(job) == AddKernel::kCells ? choose_cells(job).slices : 1;
   return slices > 1 ? slices * slice_bytes(job) : pile_bytes(job);
 }
 

@@ -35,7 +35,7 @@ bool wants_plan(const BoxJob& job) {
   if (job.add && choose_add(job) != AddKernel::kCells)
     return choose_add(job) == AddKernel::kElements;
   if (job.add || job.fresh) {
-    const CellPath path = choose_warp_cells(job);
+    const CellPath path = choose_cells(job);
     const double owners = static_cast<double>(path.shape.owners(job)) * path.slices;
     const bool cheap = (path.slices > 1 || count <= kMostScannedByWarp) &&
                        scanning_is_cheaper(job, owners, ceil_div(count, path.slices));
