@@ -2,7 +2,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
-#include <variant>
 #include <vector>
 
 #include "cpu/pages.h"
@@ -10,26 +9,6 @@
 #include "cpu/work.h"
 #include "handlers/handlers.h"
 #include "handlers/jobs.h"
-
-namespace jax_tiles {
-
-// A call that has already ended needs no future, whose allocations take a tenth of a microsecond.
-using Outcome = std::variant<ffi::Error, ffi::Future>;
-
-}  // namespace jax_tiles
-
-template <xla::ffi::ExecutionStage Stage>
-struct xla::ffi::ResultEncoding<Stage, jax_tiles::Outcome> {
-  static std::variant<XLA_FFI_Error*, XLA_FFI_Future*> Encode(const XLA_FFI_Api* api,
-                                                              XLA_FFI_ExecutionContext* context,
-                                                              jax_tiles::Outcome outcome) {
-    if (auto* error = std::get_if<Error>(&outcome)) {
-      return ResultEncoding<Stage, Error>::Encode(api, context, std::move(*error));
-    }
-    return ResultEncoding<Stage, Future>::Encode(api, context,
-                                                 std::get<Future>(std::move(outcome)));
-  }
-};
 
 namespace jax_tiles {
 namespace {
@@ -86,6 +65,13 @@ class Queue {
   ffi::CountDownPromise done_;
 };
 
+ffi::Future finished(ffi::Error error) {
+  ffi::Promise promise;
+  ffi::Future future(promise);
+  error.success() ? promise.SetAvailable() : promise.SetError(std::move(error));
+  return future;
+}
+
 // Returns whether the job itself is still to run.
 bool prepare(const Preparation& step, bool writes_all) {
   if (writes_all) cpu::prefer_huge_pages(step.result, step.bytes);
@@ -122,8 +108,8 @@ Works row_list_tiles(const Call& call, int64_t) {
 }
 
 template <auto MakeWorks>
-Outcome run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
-            ffi::Dictionary attributes) {
+ffi::Future run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                ffi::Dictionary attributes) {
   const int64_t threads = std::max<int64_t>(pool.num_threads(), 1);
   std::shared_ptr<Queue> queue;
   ffi::Error error = catching([&] {
@@ -138,7 +124,7 @@ Outcome run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRet
       pool.Schedule([queue, worker] { queue->drain(worker); });
     }
   });
-  if (!queue) return error;
+  if (!queue) return finished(std::move(error));
   ffi::Future future = queue->future();
   queue->drain(0);
   queue->leave();
