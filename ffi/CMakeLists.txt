@@ -63,6 +63,8 @@ if(JAX_TILES_CUDA)
     cuda/box_sums.cu cuda/box_zero_uncovered.cu cuda/device.cu
     cuda/row_copy.cu cuda/row_plan.cu cuda/row_store_warp.cu cuda/row_transpose.cu)
   target_compile_definitions(_jax_tiles PRIVATE JAX_TILES_CUDA)
+  # Without this, the largest file would hold up a build on many cores, once for each architecture.
+  target_compile_options(_jax_tiles PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=3>")
 endif()
 
 set_target_properties(
