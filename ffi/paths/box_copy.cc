@@ -58,10 +58,10 @@ CopyPath choose_copy(const BoxJob& job) {
   const bool groups = job.plan.words && panel.rows == 1 && job.rows.value() > 1 &&
                       job.row_bytes < kWideRowBytes &&
                       (!job.gather || job.row_bytes % kSectorBytes == 0);
-  // Joined runs gain from twice as many neighbours.
+  // Joined runs gain from twice as many neighbours. Clearing is slower with them.
   const bool joins = job.plan.words && grain == 4 && job.boxes.rank <= kLargestJoinedRank &&
                      job.rows.value() > 1 && job.row_bytes < kWideRowBytes &&
-                     job.row_bytes % kVectorBytes != 0;
+                     job.row_bytes % kVectorBytes != 0 && job.source != BoxSource::kNone;
   const int group_bits = groups ? kGroupBits + joins : 0;
   const int block_bytes = job.ordered ? ordered_block_bytes(job, grain) : kCopyBlockBytes;
   const int edges = job.gather ? common_alignment(job.row_bytes) : edge_alignment(job);
