@@ -122,8 +122,13 @@ def box_gather(
     """
     boxes = (batch_rank, axes, shape, mode)
     operands = {"source": x, "offsets": offsets, "extents": extents}
-    if platform == "cuda" and _paths.box_gather(x, offsets, *boxes, winners, aligned).plans:
-        operands["plan"] = _box_plan(x, offsets, extents, *boxes, "rivals" if winners else "order")
+    attributes = _placing(axes, shape, mode)
+    if platform == "cuda":
+        path = _paths.box_gather(x, offsets, *boxes, winners, aligned)
+        attributes["way"] = path.way
+        if path.plans:
+            use: PlanUse = "rivals" if winners else "order"
+            operands["plan"] = _box_plan(x, offsets, extents, *boxes, use)
     sizes = dict(zip(axes, shape, strict=True))
     tile = (sizes.get(axis, size) for axis, size in enumerate(x.shape[batch_rank:]))
     batch = _paths.batch_shape(batch_rank, x, offsets)
@@ -133,7 +138,7 @@ def box_gather(
         [tiles],
         operands,
         batch_rank,
-        **_placing(axes, shape, mode),
+        **attributes,
         fill=np.frombuffer(fill, np.uint8),
         winners=winners,
         aligned=aligned,
@@ -171,11 +176,13 @@ def box_scatter(
         "extents": extents,
     }
     results = [jax.ShapeDtypeStruct(dst.shape, dst.dtype)]
+    attributes = _placing(axes, shape, mode)
     if platform == "cuda":
         fresh = not isinstance(dst, jax.Array)
         path = _paths.box_scatter(
             dst, fresh, source, offsets, source_offsets, *boxes, combine, aligned
         )
+        attributes["way"] = path.way
         if path.plans:
             operands["plan"] = _box_plan(dst, offsets, extents, *boxes, _PLAN_USE[combine])
         if path.scratch_bytes:
@@ -185,7 +192,7 @@ def box_scatter(
         results,
         operands,
         batch_rank,
-        **_placing(axes, shape, mode),
+        **attributes,
         fill=np.frombuffer(fill, np.uint8),
         combine=combine,
         aligned=aligned,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 Mode = Literal["fill", "edge", "wrap"]
 Combine = Literal["last", "any", "add"]
 Layout = Literal["tiles", "head_major", "right", "left"]
+Way = Literal["any", "runs", "words", "canvas", "cells", "few"]
 
 TILED = ("tiles", "head_major")
 
@@ -19,6 +20,12 @@ class Path(NamedTuple):
     alignment: int  # of every address and edge, in bytes, up to 16
     plans: bool
     scratch_bytes: int
+    way_number: int = 0
+
+    @property
+    def way(self) -> Way:
+        """The family of an N-D call's kernel. With "any", the handler chooses."""
+        return get_args(Way)[self.way_number]
 
 
 def batch_shape(batch_rank: int, *operands: Any) -> tuple[int, ...]:
@@ -84,8 +91,8 @@ def box_gather(
     winners: bool,
     aligned: bool,
 ) -> Path:
-    kind = {"gather": True, "ordered": winners, "add": False, "fresh": False, "aligned": aligned}
-    return _boxes(x, x, offsets, batch_rank, axes, shape, mode, **kind)
+    kind = {"gather": True, "copies": False, "ordered": winners, "add": False, "fresh": False}
+    return _boxes(x, x, offsets, batch_rank, axes, shape, mode, **kind, aligned=aligned)
 
 
 def box_scatter(
@@ -103,6 +110,7 @@ def box_scatter(
 ) -> Path:
     kind = {
         "gather": False,
+        "copies": source_offsets is not None,
         "ordered": combine == "last" and source is not None,
         "add": combine == "add",
         "fresh": fresh,

@@ -60,7 +60,9 @@ def _ragged_load(rows):
 
 
 _FEW = Boxes(float32, (67, 53), (9, 13), (40,))
-_MANY = Boxes(float32, (400, 501), (9, 15), (1500,))
+_MANY = Boxes(float32, (700, 901), (5, 75), (1100,))
+_CROWDED = Boxes(float32, (200, 201), (6, 5), (3000,))
+_SPARSE = Boxes(float32, (2000, 2001), (3, 2), (4200,))
 _HIGH = Boxes(float32, (700, 90), (400, 32), (20,))
 _PILED = Boxes(float32, (20, 27), (12, 16), (900,))
 _TOKENS = Rows(float32, (700, 3), 23, 16)
@@ -74,11 +76,14 @@ PATH_CALLS = {
     "store_by_rows": _write("tile_store", _HIGH),
     "planned_store": _write("tile_store", _MANY),
     "planned_store_to_new": _write("tile_store", _MANY, new=True),
+    "planned_crowded_store_to_new": _write("tile_store", _CROWDED, new=True),
+    "planned_sparse_store": _write("tile_store", _SPARSE),
     "flat_store": _write("tile_store", Boxes(float32, (9000, 6, 6), (700, 6, 6), (9,))),
     "add": _write("tile_add", _FEW),
     "add_to_new": _write("tile_add", _FEW, new=True),
-    "planned_add": _write("tile_add", _MANY),
-    "planned_add_of_specks": _write("tile_add", Boxes(float32, (90, 91), (1, 2), (4100,))),
+    "planned_add": _write("tile_add", Boxes(float32, (400, 501), (9, 15), (1500,))),
+    "planned_crowded_add": _write("tile_add", _CROWDED),
+    "planned_sparse_add": _write("tile_add", _SPARSE),
     "sliced_add_to_new": _write("tile_add", _PILED, new=True),
     "rows": _ragged_load(_TOKENS),
     "planned_rows": _ragged_load(Rows(float32, (3000, 3), 2100, 4)),

@@ -57,6 +57,7 @@ class Direct:
 
 UNBATCHED = {"batch_rank": np.int64(0)}
 FILL = {"fill": np.zeros(4, np.uint8)}
+WAY = {"way": "any"} if jax.default_backend() == "gpu" else {}
 
 IMAGE, PATCHES, OFFSETS = data(8, 9, 2), data(3, 2, 4, 2), np.int32([[-1, 2], [0, 3], [7, 7]])
 PLACING = {"axes": sizes(0, 1), "shape": sizes(2, 4), "mode": "fill", **UNBATCHED}
@@ -71,13 +72,13 @@ BOX_GATHER = Direct(
     "box_gather",
     [new_like(PATCHES)],
     {"source": IMAGE, "offsets": OFFSETS},
-    {**PLACING, **FILL, "winners": False, "aligned": False},
+    {**PLACING, **FILL, "winners": False, "aligned": False, **WAY},
 )
 BOX_SCATTER = Direct(
     "box_scatter",
     [new_like(IMAGE)],
     {"dst": IMAGE, "source": PATCHES, "offsets": OFFSETS},
-    {**PLACING, **FILL, "combine": "last", "aligned": False},
+    {**PLACING, **FILL, "combine": "last", "aligned": False, **WAY},
 )
 BOX_PLAN = Direct(
     "box_plan",
@@ -303,8 +304,9 @@ def test_a_wrong_call_is_an_error(call, message):
     [
         (ROW_GATHER.changed(cu_seqlens=ints(5000)), "need a plan"),
         (BOX_SCATTER.changed([new_like(IMAGE), struct(64)]), "scratch memory must be uint8"),
+        (BOX_SCATTER.changed(way="atomics"), "way cannot be atomics"),
     ],
-    ids=["no_plan", "scratch"],
+    ids=["no_plan", "scratch", "way"],
 )
 def test_a_call_without_what_the_gpu_needs_is_an_error(call, message):
     test_a_wrong_call_is_an_error(call, message)

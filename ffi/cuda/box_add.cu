@@ -81,21 +81,14 @@ void add_cells(Stream stream, const BoxJob& any_job, const CellPath& path, Piles
   const bool packs =
       goes_by_packs(any_job) && alignment(any_job) >= pack_bytes(any_job.number.bytes);
   with_format(any_job.number, [&]<class Format>(Format format) {
-    constexpr int kBytes = sizeof(typename Format::Stored);
-    const Partials<Format> partials{
-        path.slices > 1 ? reinterpret_cast<typename Format::Sum*>(scratch) : nullptr,
-        any_job.batch.items * any_job.array_bytes[kArray] / kBytes};
+    const auto partials = partials_in<Format>(scratch, any_job, path.slices);
     // A lane's place in a piece is counted in the job's integers too.
     const int64_t reach =
         max_of(path.shape.rows, 32) * any_job.boxes.axis[path.shape.row_axis].tile_stride;
-    constexpr bool kCommon = std::is_same_v<typename Format::Sum, float> && kBytes > 1;
-    with_compact<kCommon ? 2 : 4>(
+    with_compact<kLeastRank<Format>>(
         any_job, max_of(path.shape.owners(any_job) * path.slices, reach),
         [&](const auto& job) { launch_add(stream, job, path, packs, piles, format, partials); });
-    if (path.slices == 1) return;
-    launch(stream, box_add_slices<Format>, {ceil_div(partials.elements, 32), 32 * kReduceWarps},
-           reinterpret_cast<typename Format::Stored*>(any_job.dst), any_job.fresh, format, partials,
-           path.slices);
+    add_slices(stream, any_job, format, partials, path.slices);
   });
 }
 

@@ -42,4 +42,18 @@ __global__ void __launch_bounds__(32 * kReduceWarps)
   dst[index] = plus(format, old, sum);
 }
 
+template <class Format>
+Partials<Format> partials_in(std::byte* scratch, const BoxJob& job, int slices) {
+  return {slices > 1 ? reinterpret_cast<typename Format::Sum*>(scratch) : nullptr,
+          job.batch.items * job.array_bytes[kArray] / job.number.bytes};
+}
+
+template <class Format>
+void add_slices(Stream stream, const BoxJob& job, Format format, Partials<Format> partials,
+                int slices) {
+  if (slices == 1) return;
+  launch(stream, box_add_slices<Format>, {ceil_div(partials.elements, 32), 32 * kReduceWarps},
+         reinterpret_cast<typename Format::Stored*>(job.dst), job.fresh, format, partials, slices);
+}
+
 }  // namespace jax_tiles::gpu

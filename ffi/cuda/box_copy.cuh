@@ -3,10 +3,10 @@
 
 #include <bit>
 
+#include "cuda/box_kernels.h"
 #include "cuda/launch.cuh"
 #include "cuda/runs.cuh"
 #include "geometry/box_order.h"
-#include "paths/boxes.h"
 
 namespace jax_tiles::gpu {
 
@@ -176,8 +176,5 @@ __device__ __noinline__ void copy_all_visible(const BoxJobOf<Rank>& job,
     cursor = copy_next_visible<Grain, Joins>(job, launch, probe, rivals, runs, cursor);
   } while (__syncthreads_or(cursor != kSegmentDone));
 }
-
-void copy_flat(Stream stream, const BoxJob& job, const CopyPath& path);
-void copy_words(Stream stream, const BoxJob& job);
 
 }  // namespace jax_tiles::gpu

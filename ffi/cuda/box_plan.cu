@@ -98,10 +98,31 @@ __global__ void __launch_bounds__(S::kThreads)
   }
 }
 
-template <class S>
+// Writes the records of `count` tiles, in order.
+template <int Threads>
+__device__ __forceinline__ void write_records(int32_t* records, Divider32 record_words,
+                                              const int32_t* numbers, int count,
+                                              const int32_t* offsets) {
+  constexpr int kInFlight = 4;
+  const int words = count * record_words.value(), columns = record_words.value() - 1;
+  JAX_TILES_ROLLED
+  for (int first = threadIdx.x; first < words; first += kInFlight * Threads) {
+    int32_t word[kInFlight];
+    for (int i = 0; i < kInFlight; ++i) {
+      const auto [slot, field] = record_words.split(min_of(first + i * Threads, words - 1));
+      word[i] = field == 0 ? numbers[slot] : offsets[int64_t{numbers[slot]} * columns + field - 1];
+    }
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * Threads < words) records[first + i * Threads] = word[i];
+    }
+  }
+}
+
+// If records are too Wide for shared memory, only their numbers wait there.
+template <class S, bool Wide>
 __global__ void __launch_bounds__(S::kThreads)
-    box_plan_groups(const __grid_constant__ Planning planning, bool certifies, int columns,
-                    const int32_t* all_offsets) {
+    box_plan_groups(const __grid_constant__ Planning planning, bool certifies,
+                    Divider32 record_words, const int32_t* all_offsets) {
   extern __shared__ int32_t stage[];
   // Per slice: where the group lies in it, and how many of the group's entries come before.
   __shared__ int slice_at[S::kMostSlices], before[S::kMostSlices];
@@ -127,12 +148,14 @@ __global__ void __launch_bounds__(S::kThreads)
     Entry entry;
     int first_offset;  // Loading it early brings the others into the cache.
   };
+  const int columns = record_words.value() - 1;
   const auto offsets_of = [&](int number) {
     return all_offsets + (int64_t{item} * planning.tiles + number) * columns;
   };
   const int first_bucket = group * planning.group_buckets.value();
   const Staged<S::kThreads> records(plan + int64_t{first_position} * (columns + 1),
                                     int64_t{count} * (columns + 1), stage, planning.stage_words);
+  const bool numbers_only = Wide && count <= planning.stage_words;
   bool may_overlap = false;
   sort_entries<S::kThreads, S::kHeld>(
       planning.stable, count,
@@ -152,14 +175,23 @@ __global__ void __launch_bounds__(S::kThreads)
         may_overlap |= slots.size() > 1;
       },
       [&](const Keyed& keyed, int slot) {
+        may_overlap |= keyed.entry.may_overlap;
+        if (numbers_only) {
+          stage[slot] = keyed.entry.number;
+          return;
+        }
         int32_t* record = records.words + int64_t{slot} * (columns + 1);
         record[0] = keyed.entry.number;
         record[1] = keyed.first_offset;
         JAX_TILES_ROLLED
         for (int c = 1; c < columns; ++c) record[1 + c] = offsets_of(keyed.entry.number)[c];
-        may_overlap |= keyed.entry.may_overlap;
       });
-  records.flush(stage);
+  if (numbers_only) {
+    __syncthreads();  // Others wrote the numbers.
+    write_records<S::kThreads>(records.global, record_words, stage, count, offsets_of(0));
+  } else {
+    records.flush(stage);
+  }
   if (certifies && __syncthreads_or(may_overlap) && threadIdx.x == 0) *planning.disjoint(plan) = 0;
 }
 
@@ -199,10 +231,11 @@ void plan_with(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
     launch(stream, box_plan_slices<S, Rank>, {job.batch.items * slices, S::kThreads}, planning,
            certifies, compact.plan, compact.boxes);
   });
-  launch(stream, box_plan_groups<S>,
+  const bool wide = 9 * job.plan.record_words / groups > 8 * stage_words;
+  launch(stream, wide ? box_plan_groups<S, true> : box_plan_groups<S, false>,
          {job.batch.items * groups, S::kThreads,
           (stage_words + group_buckets + 1) * int64_t{sizeof(int)}},
-         planning, certifies, job.boxes.columns, job.boxes.offsets);
+         planning, certifies, Divider32(job.boxes.columns + 1), job.boxes.offsets);
 }
 
 }  // namespace
@@ -210,7 +243,7 @@ void plan_with(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
 // A short sort is as slow as one thread's instructions: the small blocks save 1.5 us. But the table
 // of starts grows with the square of the blocks.
 void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
-  constexpr int kMostTilesInSmallBlocks = 40000;
+  constexpr int kMostTilesInSmallBlocks = 60000;
   if (job.boxes.count.value() <= kMostTilesInSmallBlocks)
     return plan_with<Sorter<256, 1>>(stream, job, words, use);
   plan_with<Sorter<512, 4>>(stream, job, words, use);

@@ -43,10 +43,7 @@ __global__ void __launch_bounds__(kCellThreads)
   }
 }
 
-void zero_uncovered(Stream stream, const BoxJob& any_job) {
-  const CellPath path = choose_cells(any_job);
-  if (!zeroes_by_cell(any_job, path))
-    return zero(stream, any_job.dst, any_job.array_bytes[kArray] * any_job.batch.items);
+void zero_uncovered(Stream stream, const BoxJob& any_job, const CellPath& path) {
   with_compact<4>(any_job, path.shape.owners(any_job), [&]<int Rank>(const BoxJobOf<Rank>& job) {
     const CellLaunch<Rank> cells(job, path);
     launch(stream, box_zero_uncovered<Rank>, cells.grid(), cells, job);

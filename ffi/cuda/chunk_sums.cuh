@@ -45,9 +45,7 @@ template <int Steps, class T, class Int, class Visit>
 __device__ __forceinline__ void for_steps(unsigned steps, T* pointer, Int step_bytes, Visit visit) {
 #pragma unroll
   for (int step = 0; step < Steps; ++step) {
-    // Left to itself, the compiler adds up every term of each address again.
-    asm volatile("" : "+l"(pointer));
-    __builtin_assume(__isGlobal(pointer));
+    pointer = settled(pointer);
     if (steps >> step & 1) visit(step, pointer);
     pointer = reinterpret_cast<T*>(address_of(pointer) + step_bytes);
   }

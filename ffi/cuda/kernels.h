@@ -7,7 +7,7 @@
 
 #include "geometry/box_job.h"
 #include "geometry/row_job.h"
-#include "paths/box_geometry.h"
+#include "paths/boxes.h"
 
 struct CUstream_st;
 
@@ -22,9 +22,7 @@ std::optional<std::string> problem();
 bool has_tma();
 
 void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use);
-void copy_boxes(Stream stream, const BoxJob& job);
-void zero_uncovered(Stream stream, const BoxJob& job);
-void add_boxes(Stream stream, BoxJob job, std::span<std::byte> scratch);
+void move_boxes(Stream stream, BoxJob job, Way way, std::span<std::byte> scratch);
 
 // `workspace` has as many words as `start`.
 void plan_rows(Stream stream, const SequenceInput& input, int64_t items, int32_t* start,

@@ -16,6 +16,15 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// The same pointer into global memory. Left to itself, the compiler adds up every term of it again
+// for each access.
+template <class T>
+__device__ __forceinline__ T* settled(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
     throw std::runtime_error(std::string("CUDA failed: ") + cudaGetErrorString(status));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/sums.cuh"
+
 namespace jax_tiles::gpu {
 
 template <int Rank>

@@ -1,7 +1,7 @@
 // What the row kernels share: a block's batch item, its plan, and the zeroing of gaps.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "cuda/find_last.cuh"
 #include "cuda/row_gaps.cuh"
 #include "cuda/row_plan.cuh"
 
@@ -68,21 +68,6 @@ __device__ __forceinline__ RowBlock begin_row_block(const RowJob& job, const Row
     zero_gaps(job, block.item, block.sequences, Interval{warp, warp + 1} * blocks.zeroing_span);
   }
   return block;
-}
-
-// The last of `count` rising keys that is at most `target`, as the first is. The whole block
-// searches, which takes one trip to memory for each factor of Threads.
-template <int Threads, class Int, class Key>
-__device__ __forceinline__ int find_last(int count, Int target, Key key) {
-  int first = 0;
-  JAX_TILES_ROLLED
-  while (count > 1) {
-    const int step = (count + Threads - 1) / Threads, probe = threadIdx.x * step;
-    const int passed = __syncthreads_count(probe < count && key(first + probe) <= target);
-    first += (passed - 1) * step;
-    count = min_of(step, count - (passed - 1) * step);
-  }
-  return first;
 }
 
 // The sequence that has a tile, or their count if it is spare. All threads call this together.

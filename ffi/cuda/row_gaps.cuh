@@ -1,6 +1,7 @@
 // Zeroes the rows of a new packed array that no sequence's live rows land on.
 #pragma once
 
+#include "cuda/find_last.cuh"
 #include "cuda/zero.cuh"
 #include "geometry/row_job.h"
 
@@ -28,7 +29,7 @@ __device__ __forceinline__ void zero_gaps(const RowJob& job, const Item& item,
 
   // Gaps are rare, so this many shares are ruled out in one trip to memory.
   constexpr int kAtOnce = 8 * 32;
-  int first = count_passing(job.shares(), [&](int share) { return key(share) <= span.begin; }) - 1;
+  int first = find_last<32>(job.shares(), span.begin, key);
   for (; first <= last && key(first) < span.end; first += kAtOnce) {
     bool any = last - first < 32;
     if (!any) {

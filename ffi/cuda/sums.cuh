@@ -1,10 +1,15 @@
 // What the adding kernels share.
 #pragma once
 
+#include "cuda/box_kernels.h"
 #include "cuda/launch.cuh"
-#include "paths/boxes.h"
 
 namespace jax_tiles::gpu {
+
+// Rare formats do without kernels for the lowest rank, which saves time in compiling.
+template <class Format>
+inline constexpr int kLeastRank =
+    std::is_same_v<typename Format::Sum, float> && sizeof(typename Format::Stored) > 1 ? 2 : 4;
 
 template <class Sum>
 __device__ __forceinline__ bool is_neutral(Sum sum) {
@@ -40,11 +45,5 @@ struct Piles {
     return position / kPileTiles < groups && is_pile[number(item, position)];
   }
 };
-
-Piles sum_piles(Stream stream, const BoxJob& job, std::byte* scratch);
-void add_cells(Stream stream, const BoxJob& job, const CellPath& path, Piles piles,
-               std::byte* scratch);
-void add_elements(Stream stream, const BoxJob& job, Piles piles);
-void add_few(Stream stream, const BoxJob& job);
 
 }  // namespace jax_tiles::gpu

@@ -22,7 +22,7 @@ struct LaneWords {
 template <int Rank>
 struct WordLaunch {
   Divider32 parts;
-  int lane_bits, part_words, skew_mask;
+  int lane_bits, words_per_lane, part_words, skew_mask;
   int tiles, tile_words, word_bits, unit;
   Divider32 tile[Rank - 1];
   int size[2][Rank], stride[2][Rank];  // by Side
@@ -31,6 +31,7 @@ struct WordLaunch {
   WordLaunch(const BoxJobOf<Rank>& job, const WordPath& path)
       : parts(path.parts),
         lane_bits(path.lane_bits),
+        words_per_lane(path.words_per_lane),
         part_words(path.words_per_lane << path.lane_bits),
         skew_mask(path.skewed ? 31 : 0),
         tiles(job.tiles()),
@@ -62,9 +63,9 @@ struct WordLaunch {
   }
 
   // `tile_at` is the tile's first word in its buffer.
-  __device__ __forceinline__ LaneWords words_of(int thread, int64_t tile_at) const {
+  __device__ __forceinline__ LaneWords words_of(int thread, int tile_at) const {
     const int lanes = 1 << lane_bits, part = parts.split(thread >> lane_bits).remainder;
-    const int start = part * part_words - (static_cast<int>(tile_at) & skew_mask);
+    const int start = part * part_words - (tile_at & skew_mask);
     return {start + (thread & (lanes - 1)), clamp(start + part_words, 0, tile_words), lanes};
   }
 
@@ -130,9 +131,41 @@ struct ArrayView {
   }
 };
 
+// A thread's tile.
+template <int Rank>
+struct OwnTile {
+  ItemOf<int> item;
+  int position;
+  Tile tile;
+  Box<Rank> box;
+  int tile_at;       // in words
+  int64_t array_at;  // in bytes
+
+  __device__ __forceinline__ OwnTile(const BoxJobOf<Rank>& job, const WordLaunch<Rank>& launch,
+                                     int number) {
+    const auto split = job.boxes.count.split(number);
+    item = job.batch.item(split.quotient);
+    position = split.remainder;
+    tile = job.list(item).at(position);
+    box = job.list(item).box(tile);
+    tile_at = ((job.gather ? item.result : item.source) * job.boxes.count.value() + tile.number) *
+              launch.tile_words;
+    array_at = (job.gather ? item.source : item.result) * job.array_bytes[kArray];
+  }
+};
+
 template <int Bytes>
 using WordOf =
     cuda::std::tuple_element_t<std::countr_zero(unsigned{Bytes}),
                                cuda::std::tuple<uint8_t, uint16_t, uint32_t, uint64_t, uint4>>;
+
+// Calls `f` with a word of that many bytes.
+template <int Bytes = 1, class F>
+void with_word(int bytes, F f) {
+  if constexpr (Bytes < kVectorBytes) {
+    if (bytes > Bytes) return with_word<2 * Bytes>(bytes, f);
+  }
+  f(WordOf<Bytes>{});
+}
 
 }  // namespace jax_tiles::gpu

@@ -19,10 +19,9 @@ template <auto Decode>
 void boxes(gpu::Stream stream, const Call& call) {
   const auto [job, preparation] = Decode(call);
   const std::span<std::byte> scratch = call.scratch(1);
-  if (!prepare(stream, preparation)) return;
-  if (job.add) return gpu::add_boxes(stream, job, scratch);
-  if (job.fresh) gpu::zero_uncovered(stream, job);
-  gpu::copy_boxes(stream, job);
+  // The lowering has chosen already, which saves each call that work.
+  const int way = call.choice("way", {"any", "runs", "words", "canvas", "cells", "few"});
+  if (prepare(stream, preparation)) gpu::move_boxes(stream, job, static_cast<Way>(way), scratch);
 }
 
 template <auto Decode>

@@ -9,8 +9,7 @@
 namespace jax_tiles {
 namespace {
 
-// About as many as an H100 runs at once. A fixed number, since it decides the order of sums.
-constexpr int kResidentOwners = 3072;
+constexpr int kLeastPiecesPerSlice = 16;
 // With fewer owners, or more bytes for each, the last of them hold up the end.
 constexpr int kLeastAddOwners = 16384, kMostOwnerBytes = 20000;
 // A mean at which a cell's pieces nearly always fit in one list.
@@ -75,31 +74,28 @@ CellPath grow_cells(const BoxJob& job, int vectors, int most_vectors, int64_t le
   return path;
 }
 
-// Enough slices to occupy the GPU, within the bound on scratch memory.
-int choose_slices(const BoxJob& job, const CellPath& path) {
-  constexpr int kMinPiecesPerSlice = 16, kMinSlices = 4;
-  const int64_t owners = path.shape.owners(job);
-  const int64_t scratch = job.batch.items * tiles_bytes(job) / 20 + kMiB / 2;
-  const int64_t slices =
-      std::min({kResidentOwners / owners,
-                static_cast<int64_t>(count_pieces(job, path.shape) / owners / kMinPiecesPerSlice),
-                scratch / slice_bytes(job)});
-  return slices < kMinSlices ? 1 : slices;
-}
-
 // With few cells and many pieces in each, a job is as slow as its busiest warp. Each sharer repeats
 // the search, so they must have been idle, or have wide pieces to load: then 20 to 25% faster.
 bool sharing_pays(const BoxJob& job, const CellShape& shape) {
   const int64_t owners = shape.owners(job);
   const double pieces = count_pieces(job, shape) / owners;
-  if (kCellWarps * owners <= kResidentOwners) return pieces > 6;
-  return owners < 2 * kResidentOwners && pieces > 32 && job.row_bytes >= 2 * shape.width;
+  if (kCellWarps * owners <= kResidentWarps) return pieces > 6;
+  return owners < 2 * kResidentWarps && pieces > 32 && job.row_bytes >= 2 * shape.width;
 }
 
 }  // namespace
 
 int64_t slice_bytes(const BoxJob& job) {
   return job.batch.items * (job.array_bytes[kArray] / job.number.bytes) * job.number.sum_bytes();
+}
+
+int choose_slices(const BoxJob& job, int64_t owners, double worthwhile, int64_t spare_bytes) {
+  constexpr int kLeastSlices = 4;
+  if (owners > kResidentWarps / kLeastSlices) return 1;
+  const int64_t scratch = job.batch.items * tiles_bytes(job) / 20 + kMiB / 2 + spare_bytes;
+  const int slices =
+      std::min<double>(std::min(kResidentWarps / owners, scratch / slice_bytes(job)), worthwhile);
+  return slices < kLeastSlices ? 1 : slices;
 }
 
 bool goes_by_packs(const BoxJob& job) {
@@ -122,13 +118,35 @@ CellPath choose_cells(const BoxJob& job) {
   CellPath path =
       grow_cells(job, chunk, 8 * chunk,
                  std::max<int64_t>(traffic / kMostOwnerBytes, kLeastAddOwners), least_rows);
-  if (!path.shape.sparse) path.slices = choose_slices(job, path);
+  const int64_t owners = path.shape.owners(job);
+  if (!path.shape.sparse)
+    path.slices =
+        choose_slices(job, owners, count_pieces(job, path.shape) / owners / kLeastPiecesPerSlice);
   path.shared = path.slices == 1 && sharing_pays(job, path.shape);
   // Under a deep sum, `dst` would leave the cache again before its turn. Under a sparse one, most
   // of it is not needed.
   path.prefetches = !job.fresh && path.slices == 1 && array <= 2 * moved && moved <= 4 * array;
   path.depth = depth;
   return path;
+}
+
+double cells_cost(const BoxJob& job, const CellPath& path, const Crowding& crowding) {
+  constexpr double kLaunch = 3e6, kOwnerAxis = 47, kPieceAxis = 35, kChunk = 680,
+                   kChunkBytes = 2048;
+  // An element that is not in a pack, and a row that has no other beside it.
+  constexpr double kByte = 0.2, kElement = 0.43, kLoneRow = 64;
+  const double owners = path.shape.owners(job) * path.slices,
+               pieces = count_pieces(job, path.shape);
+  const double chunks =
+      std::min(owners * path.shape.rows * path.shape.width / kChunkBytes, 2 * pieces);
+  const double moved = job.tiles() * job.tile_bytes;
+  const double work = (owners * kOwnerAxis + pieces * kPieceAxis) * compiled_rank(job) +
+                      chunks * kChunk +
+                      (goes_by_packs(job) ? 0 : moved / job.number.bytes * kElement);
+  return kLaunch +
+         work * std::max(kResidentWarps / (owners * (path.shared ? kCellWarps : 1)), 1.0) +
+         (moved + 2 * crowding.touched) * kByte +
+         moved / job.row_bytes * (1 - crowding.covered) * kLoneRow;
 }
 
 bool zeroes_by_cell(const BoxJob& job, const CellPath& path) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "geometry/box_cells.h"
-#include "paths/box_geometry.h"
+#include "paths/box_crowding.h"
 
 namespace jax_tiles {
 
@@ -19,6 +19,9 @@ struct CellPath {
 // The partial sums of one slice.
 int64_t slice_bytes(const BoxJob& job);
 
+// How many slices occupy the GPU, up to `worthwhile`, within the bound on scratch memory.
+int choose_slices(const BoxJob& job, int64_t owners, double worthwhile, int64_t spare_bytes = 0);
+
 // A warp sums a chunk of a cell at a time. This many elements of it fit in a lane's registers,
 // beside the loads from `depth` pieces.
 JAX_TILES_HOST_DEVICE constexpr int sums_per_lane(int element_bytes, int depth) {
@@ -33,6 +36,8 @@ inline constexpr int kLargestPackedRank = 4;
 bool goes_by_packs(const BoxJob& job);
 
 CellPath choose_cells(const BoxJob& job);
+
+double cells_cost(const BoxJob& job, const CellPath& path, const Crowding& crowding);
 
 // Whether a new array is zeroed only where no tile lands. If tiles are sparse or tiny, finding
 // those places costs more than zeroing it all.

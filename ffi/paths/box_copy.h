@@ -1,7 +1,7 @@
 // The way that a load, store or copy goes through its tiles.
 #pragma once
 
-#include "paths/box_geometry.h"
+#include "paths/box_crowding.h"
 #include "paths/runs.h"
 
 namespace jax_tiles {
@@ -30,6 +30,9 @@ struct CopyPath {
 CopyPath choose_copy(const BoxJob& job);
 
 // Whether visiting tiles in the array's order saves more than planning costs.
-bool order_pays(const BoxJob& job);
+bool order_pays(const BoxJob& job, const Crowding& crowding);
+
+// Of a store or its gradient.
+double runs_cost(const BoxJob& job, const Crowding& crowding, bool plans);
 
 }  // namespace jax_tiles

@@ -39,6 +39,12 @@ void accept_alignment_promise(BoxJob& job);
 // Of one batch item.
 inline int64_t tiles_bytes(const BoxJob& job) { return job.boxes.count.value() * job.tile_bytes; }
 
+// The rank of the kernel that serves a job.
+inline int compiled_rank(const BoxJob& job) { return round_up(job.boxes.rank, 2); }
+
+// Costs are times in picoseconds, fitted to drawn workloads on an H100. They only rank kernels.
+inline double plan_cost(const BoxJob& job) { return 6e6 + 50.0 * job.tiles(); }
+
 inline int64_t row_pitch(const BoxJob& job, Side side) {
   return job.boxes.axis[0].size[side] * job.unit;
 }

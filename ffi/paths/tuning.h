@@ -10,6 +10,12 @@ namespace jax_tiles {
 inline constexpr int64_t kMiB = 1 << 20;
 inline constexpr int kSectorBytes = 32, kCacheLineBytes = 128;
 
+// About as many as an H100 runs at once. A fixed number, since it decides the order of sums.
+inline constexpr int kResidentWarps = 3072;
+
+// Without a plan, a search by words or for a canvas reads at most this many tiles.
+inline constexpr int kLongestScan = 4096;
+
 inline constexpr int kCopyThreads = 256;
 // A block moves this much with every load in flight at once. Any less, and its start-up shows.
 inline constexpr int kCopyBlockBytes = 16384;
