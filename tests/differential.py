@@ -25,6 +25,8 @@ OPERATIONS = (
     "unpack",
     "pack",
 )
+# "general" is by runs, or for an add by cells.
+WAYS = ("general", "words", "canvas")
 
 
 def _tile_table(*arguments, **options):
@@ -76,16 +78,34 @@ def assert_matches_reference(program, implementation, cases, copies=None):
         raise AssertionError("\n".join([f"{len(failures)} results differ", *failures[:12]]))
 
 
-def parametrize_paths(argument, *, kernels_only, everywhere=None, quick=()):
+def kernel_runs(*values, name="ffi", forced=True, quick=False):
+    """Parameters for `implementation` and others: the kernels' own choice, then each GPU way."""
+    marks = [pytest.mark.quick] * quick
+    runs = [pytest.param("ffi", *values, id=name, marks=marks)]
+    for way in WAYS if forced else ():
+        way_marks = [*marks, pytest.mark.gpu, pytest.mark.way(way)]
+        runs.append(pytest.param("ffi", *values, id=f"{name}-by_{way}", marks=way_marks))
+    return runs
+
+
+each_way = pytest.mark.parametrize("implementation", kernel_runs())
+each_way_and_xla = pytest.mark.parametrize("implementation", [*kernel_runs(), "xla"])
+
+
+def parametrize_paths(argument, *, kernels_only, everywhere=None, quick=(), forced=()):
     """Parametrizes `implementation` and `argument` by two dicts of named shapes.
 
-    The XLA forms have one path for all sizes, so they skip the shapes of `kernels_only`.
+    The XLA forms have one path for all sizes, so they skip the shapes of `kernels_only`. On a GPU,
+    the shapes that `forced` names go each way.
     """
     everywhere = everywhere or {}
-    assert set(quick) <= {*everywhere, *kernels_only}
-    kernel_runs = [
-        pytest.param("ffi", value, id=f"ffi-{name}", marks=[pytest.mark.quick] * (name in quick))
+    assert {*quick, *forced} <= {*everywhere, *kernels_only}
+    runs = [
+        run
         for name, value in (everywhere | kernels_only).items()
+        for run in kernel_runs(
+            value, name=f"ffi-{name}", forced=name in forced, quick=name in quick
+        )
     ]
-    xla_runs = [pytest.param("xla", value, id=f"xla-{name}") for name, value in everywhere.items()]
-    return pytest.mark.parametrize(("implementation", argument), kernel_runs + xla_runs)
+    runs += [pytest.param("xla", value, id=f"xla-{name}") for name, value in everywhere.items()]
+    return pytest.mark.parametrize(("implementation", argument), runs)

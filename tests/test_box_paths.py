@@ -15,9 +15,12 @@ from box_cases import (
     scattered,
     shifted_grid,
 )
-from differential import assert_matches_reference, parametrize_paths
+from differential import assert_matches_reference, each_way, each_way_and_xla, parametrize_paths
 from inputs import canvas, new_like, noise, small_integers
 from jax.numpy import bfloat16, float16, float32, int32, uint8
+from reference import assert_same_bits
+
+import jax_tiles as jt
 
 ORDINARY = {
     "rows_of_words": Boxes(float32, (67, 53), (9, 13), (40,)),
@@ -99,9 +102,14 @@ FULL_BLOCKS = {
 }
 
 
-def paths(*quick):
+FORCED = [*ORDINARY, *RANKS, *PLANS, *SPECKS, "repeated_rank_5", "repeated_dense_plan"]
+
+
+def paths(*quick, forced=()):
     kernels_only = COPY_WIDTHS | RANKS | PLANS | SPECKS | REPEATED
-    return parametrize_paths("boxes", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick)
+    return parametrize_paths(
+        "boxes", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick, forced=forced
+    )
 
 
 @paths("rows_of_words", "repeated_rows_of_bytes", "repeated_long_rows_of_words")
@@ -109,7 +117,13 @@ def test_loads(implementation, boxes):
     box_cases.check_loads(implementation, boxes)
 
 
-@paths("rows_of_bytes", "repeated_rows_of_bytes", "dense_plan_zeroing_by_cell", "hashed_plan")
+@paths(
+    "rows_of_bytes",
+    "repeated_rows_of_bytes",
+    "dense_plan_zeroing_by_cell",
+    "hashed_plan",
+    forced=FORCED,
+)
 def test_ordered_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes)
 
@@ -119,7 +133,7 @@ def test_disjoint_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes, DISJOINT, disjoint=True)
 
 
-@paths("repeated_rows_of_words")
+@paths("repeated_rows_of_words", "rank_3", forced=FORCED)
 def test_ordered_copies(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (scattered, piles))
 
@@ -137,12 +151,13 @@ def test_disjoint_copies(implementation, boxes):
     "deep_overlap",
     "overlap_shared_by_warps",
     "mat66",
+    forced=FORCED,
 )
 def test_adds(implementation, boxes):
     box_cases.check_adds(implementation, boxes)
 
 
-@paths("rows_of_words", "dense_plan")
+@paths("rows_of_words", "dense_plan", forced=FORCED)
 def test_store_gradients(implementation, boxes):
     box_cases.check_store_gradients(implementation, boxes)
 
@@ -159,6 +174,7 @@ def test_large_loads_of_short_rows(implementation, boxes):
         "rank_3": Boxes(float32, (40, 41, 103), (5, 6, 5), (1400,)),
     },
     quick=["rank_2"],
+    forced=["rank_2", "rank_3"],
 )
 def test_neighbours_that_meet_within_a_vector(implementation, boxes):
     box_cases.check_stores(implementation, boxes, DISJOINT)
@@ -166,7 +182,7 @@ def test_neighbours_that_meet_within_a_vector(implementation, boxes):
     box_cases.check_store_gradients(implementation, boxes, DISJOINT)
 
 
-@parametrize_paths("boxes", kernels_only=FULL_BLOCKS)
+@parametrize_paths("boxes", kernels_only=FULL_BLOCKS, forced=FULL_BLOCKS)
 def test_jobs_big_enough_for_full_blocks(implementation, boxes):
     box_cases.check_loads(implementation, boxes, (scattered,))
     box_cases.check_stores(implementation, boxes, (scattered, piles))
@@ -189,7 +205,7 @@ def test_copies_big_enough_to_run_in_array_order(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
 
 
-@pytest.mark.parametrize("implementation", ["ffi"])
+@each_way
 def test_sums_deep_enough_for_both_a_plan_and_slices(implementation):
     boxes = Boxes(bfloat16, (120, 201), (5, 9), (45_000,))
     box_cases.check_adds(implementation, boxes, (scattered,))
@@ -210,10 +226,8 @@ def integer_data(rng, boxes):
     return [small_integers(rng, shape, boxes.dtype) for shape in (boxes.array, boxes.tiles)]
 
 
-@pytest.mark.parametrize("implementation", ["ffi"])
-@pytest.mark.parametrize(
-    "count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2049, 40_000, 40_001, 400_000]
-)
+@each_way
+@pytest.mark.parametrize("count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2049, 4096, 4097])
 def test_tile_counts_around_the_planning_thresholds(implementation, count):
     rng = np.random.default_rng(count)
     boxes = Boxes(float32, (count + 7, 11), (3, 5), (count,))
@@ -221,6 +235,25 @@ def test_tile_counts_around_the_planning_thresholds(implementation, count):
     assert_matches_reference(store_add_and_gradients, implementation, {"inside": arrays})
 
 
+@each_way
+@pytest.mark.parametrize(
+    ("array", "count"),
+    [((70_000,), 60_000), ((70_000,), 60_001), ((900, 700), 400_000), ((19,) * 5, 400_000)],
+    ids=["small_blocks", "large_blocks", "full_groups", "wide_records"],
+)
+def test_plans_of_very_many_tiles(implementation, array, count):
+    """Tiles of one element let NumPy's indexing stand in for the reference's loops."""
+    rng = np.random.default_rng(0)
+    dst, values = np.zeros(array, np.int32), np.arange(1, count + 1, dtype=np.int32)
+    offsets = rng.integers(0, array, (count, len(array)), np.int32)
+    tiles = values.reshape(count, *[1] * len(array))
+    for operation, combine in ((jt.tile_store, np.maximum), (jt.tile_add, np.add)):
+        expected = dst.copy()
+        combine.at(expected, tuple(offsets.T), values)
+        assert_same_bits(operation(dst, tiles, offsets, implementation=implementation), expected)
+
+
+@each_way_and_xla
 @pytest.mark.parametrize(
     "count",
     [pytest.param(count, marks=pytest.mark.quick) for count in (200, 500, 2100)],
@@ -240,7 +273,7 @@ def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     assert_matches_reference(store_add_and_gradients, implementation, cases)
 
 
-@pytest.mark.parametrize("implementation", ["ffi"])
+@each_way
 @pytest.mark.parametrize(
     "boxes",
     [Boxes(float32, (90, 101), (3, 5), (1000,)), Boxes(float32, (200, 201), (2, 3), (1024,))],
@@ -258,6 +291,7 @@ def test_many_batch_items_each_with_a_plan(implementation, boxes):
     )
 
 
+@each_way_and_xla
 @pytest.mark.parametrize("count", [200, 1000, 2100])
 def test_one_odd_tile_in_a_pile_still_hides_its_part(implementation, count):
     rng = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 from box_cases import Boxes, grid, inside, one_spot, repeated, scattered
-from differential import assert_matches_reference, parametrize_paths
+from differential import assert_matches_reference, each_way, parametrize_paths
 from inputs import new_like, small_integers
 from jax.numpy import bfloat16, float8_e4m3fn, float32, int32, uint8
 
@@ -35,7 +35,9 @@ def nearly(place):
     return nudged
 
 
-@parametrize_paths("boxes", kernels_only=SPANNING, quick=("repeated_mat66",))
+@parametrize_paths(
+    "boxes", kernels_only=SPANNING, quick=("repeated_mat66",), forced=("vec4_planned",)
+)
 def test_tiles_that_span_the_inner_axes(implementation, boxes):
     placements = (grid, nearly(grid), inside, nearly(inside), scattered)
     box_cases.check_loads(implementation, boxes, placements)
@@ -73,9 +75,10 @@ def full_grid(rng, boxes):
 @parametrize_paths(
     "boxes",
     kernels_only={
-        "by_words": Boxes(float32, (200, 280), (5, 7), (1600,)),
-        "by_rows": Boxes(uint8, (400, 560), (5, 7), (6400,)),
+        "small": Boxes(float32, (200, 280), (5, 7), (1600,)),
+        "large": Boxes(uint8, (400, 560), (5, 7), (6400,)),
     },
+    forced=("small", "large"),
 )
 def test_one_tile_off_a_full_grid_is_still_ordered(implementation, boxes):
     placements = (full_grid, nearly(full_grid), repeating_grid)
@@ -91,24 +94,31 @@ def few_spots(rng, boxes):
     return np.where((chosen < len(spots))[:, None], spots[chosen % len(spots)], offsets)
 
 
-@parametrize_paths(
-    "boxes",
-    kernels_only={
-        "sparse": Boxes(float32, (3000, 3001), (3, 5), (5000,)),
-        "dense": Boxes(bfloat16, (700, 1600), (9, 24), (4200,)),
-        "rows": Boxes(int32, (900, 700), (1,), (4500,)),
-        "float8": Boxes(float8_e4m3fn, (2000, 2001), (2, 3), (4096,)),
-        "shared_cells": Boxes(float32, (500, 501), (5, 9), (4200,)),
-        "packs": Boxes(bfloat16, (500, 16), (3,), (4300,)),
-        "specks": Boxes(bfloat16, (400, 401), (1, 2), (5000,)),
-    },
-    quick=("sparse",),
-)
+HIGH_PILES = {
+    "sparse": Boxes(float32, (3000, 3001), (3, 5), (5000,)),
+    "dense": Boxes(bfloat16, (700, 1600), (9, 24), (4200,)),
+    "rows": Boxes(int32, (900, 700), (1,), (4500,)),
+    "float8": Boxes(float8_e4m3fn, (2000, 2001), (2, 3), (4096,)),
+    "shared_cells": Boxes(float32, (500, 501), (5, 9), (4200,)),
+    "packs": Boxes(bfloat16, (500, 16), (3,), (4300,)),
+    "specks": Boxes(bfloat16, (400, 401), (1, 2), (5000,)),
+}
+NARROW_PILES = [name for name in HIGH_PILES if name != "rows"]
+
+
+@parametrize_paths("boxes", kernels_only=HIGH_PILES, quick=("specks",), forced=NARROW_PILES)
+def test_stores_of_high_piles(implementation, boxes):
+    placements = (one_spot, nearly(one_spot), few_spots)
+    box_cases.check_stores(implementation, boxes, placements)
+    box_cases.check_store_gradients(implementation, boxes, placements)
+
+
+@parametrize_paths("boxes", kernels_only=HIGH_PILES, quick=("specks",), forced=NARROW_PILES)
 def test_sums_of_high_piles(implementation, boxes):
     box_cases.check_adds(implementation, boxes, (one_spot, nearly(one_spot), few_spots))
 
 
-@pytest.mark.parametrize("implementation", ["ffi"])
+@each_way
 @pytest.mark.parametrize("tile", [(3, 5), (2, 2)])
 def test_piles_in_several_batch_items(implementation, tile):
     boxes = Boxes(float32, (2000, 2001), tile, (4200,))
@@ -122,7 +132,7 @@ def test_piles_in_several_batch_items(implementation, tile):
     assert_matches_reference(program, implementation, {"piles": (*data, offsets)})
 
 
-@pytest.mark.parametrize("implementation", ["ffi"])
+@each_way
 def test_specks_in_the_bin_of_a_high_pile(implementation):
     def beside_a_pile(rng, boxes):
         offsets = np.full(boxes.index_shape, 1)
@@ -135,14 +145,14 @@ def test_specks_in_the_bin_of_a_high_pile(implementation):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("tile", "kernel"), [((2, 2), "box_add"), ((1, 1), "box_add_elements")])
-def test_a_deep_sum_of_specks_is_never_one_chain(tile, kernel):
+@pytest.mark.parametrize("tile", [(2, 2), (1, 1)])
+def test_a_deep_sum_of_specks_is_never_one_chain(tile):
     shapes = [((8, 8), float32), ((2**20, *tile), float32), ((2**20, 2), int32)]
     (entry,) = jt.explain(jt.tile_add, *(jax.ShapeDtypeStruct(*each) for each in shapes))
-    assert f"({kernel})" in entry.transfers[0].path
+    assert entry.transfers[0].path.endswith(("(box_add)", "(box_add_canvas)"))
 
 
-@pytest.mark.parametrize("implementation", ["ffi"])
+@each_way
 def test_stores_beside_a_high_pile_find_its_later_tiles(implementation):
     boxes = Boxes(float32, (300, 301), (6, 10), (9000,))
 
