@@ -38,7 +38,7 @@ endif()
 nanobind_add_module(
   _jax_tiles STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   module.cc
-  cpu/box_bins.cc cpu/box_clip.cc cpu/box_margins.cc cpu/box_regions.cc
+  cpu/box_bins.cc cpu/box_clip.cc cpu/box_margins.cc cpu/box_points.cc cpu/box_regions.cc
   cpu/box_walk.cc cpu/boxes.cc cpu/copies.cc cpu/nest.cc cpu/rows.cc cpu/sums.cc cpu/transposes.cc
   handlers/boxes.cc handlers/call.cc handlers/cpu.cc handlers/rows.cc
   paths/box_canvas.cc paths/box_cells.cc paths/box_copy.cc paths/box_crowding.cc

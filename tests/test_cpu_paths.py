@@ -39,6 +39,8 @@ SHAPES = {
     "margins_of_a_sum_in_float32": Boxes(bfloat16, (2, 9, 8, 3), (2, 2), (900,), axes=(2, 1)),
     "margins_in_several_regions": Boxes(float16, (40, 30), (3, 2), (6000,)),
     "single_elements": Boxes(uint8, (50,), (1,), (2000,)),
+    "points_in_several_tasks": Boxes(float32, (40, 50, 4), (1, 1), (17_000,), axes=(1, 0)),
+    "points_in_five_columns": Boxes(bfloat16, (3, 4, 5, 4, 6), (1,) * 5, (600,)),
     "five_columns": Boxes(float32, (3, 4, 5, 4, 6), (2, 1, 2, 3, 2), (600,)),
     "many_periods": Boxes(float32, (3, 2, 2), (17, 400), (70,)),
     "regions_inside_one_element": Boxes(float16, (2, 150_001), (5,), (4,)),
@@ -73,8 +75,9 @@ def test_binned_boxes(check, name):
         (300, Boxes(float32, (9,), (3,), (1,))),
         (70, Boxes(bfloat16, (6, 2, 7), (2, 3), (5,), axes=(0, 2))),
         (2, Boxes(float16, (2500, 2001), (3, 40), (60,))),
+        (9, Boxes(float32, (30, 31, 2), (1, 1), (2000,))),
     ],
-    ids=["one_tile_each", "a_few_tiles_each", "bins"],
+    ids=["one_tile_each", "a_few_tiles_each", "bins", "points"],
 )
 def test_batch_items(items, boxes, shared):
     def one_item(ops, x, tiles, offsets, extents):
@@ -85,6 +88,7 @@ def test_batch_items(items, boxes, shared):
 
         return {
             "load": ops.tile_load(x, offsets, boxes.tile, extents=extents, fill_value=1, **options),
+            "whole load": ops.tile_load(x, offsets, boxes.tile, fill_value=1, **options),
             "wrapped load": ops.tile_load(x, offsets, boxes.tile, mode="wrap", **options),
             "store": store(x, tiles),
             "copy": ops.tile_copy(new_like(x), x, offsets, extents, boxes.tile, **options),
@@ -133,6 +137,25 @@ def test_transposes_of_small_heads(head_bytes, heads, rows):
     shape = (cu_seqlens[-1] + 1, heads, head_bytes)
     arrays = noise(rng, shape, uint8), canvas(rng, shape, uint8), cu_seqlens
     assert_matches_reference(program, "ffi", {"every tail": arrays})
+
+
+@pytest.mark.parametrize(
+    ("row_bytes", "rows"), [(1, 1), (3, 2), (4, 4), (6, 9), (15, 17), (16, 16)]
+)
+def test_unpacking_short_sequences(row_bytes, rows):
+    def program(ops, x, cu_seqlens, lengths):
+        options = {"lengths": lengths, "truncate": True, "fill_value": 7}
+        return [
+            ops.unpack(x, cu_seqlens, rows, padding_side=side, **options)
+            for side in ("left", "right")
+        ]
+
+    rng = np.random.default_rng(0)
+    slots = rng.integers(0, rows + 3, 3000, np.int32)
+    cu_seqlens = np.cumsum([0, *slots], dtype=np.int32)
+    x = noise(rng, (cu_seqlens[-1], row_bytes), uint8)
+    cases = {"whole": (x, cu_seqlens, slots), "cut": (x, cu_seqlens, np.maximum(slots - 1, 0))}
+    assert_matches_reference(program, "ffi", cases)
 
 
 DIGEST_OF_SUMS = """

@@ -3,6 +3,7 @@
 
 #include "cpu/box_bins.h"
 #include "cpu/box_margins.h"
+#include "cpu/box_points.h"
 #include "cpu/box_regions.h"
 #include "cpu/box_walk.h"
 #include "cpu/work.h"
@@ -94,6 +95,7 @@ Work by_region(const BoxJob& job, int64_t threads) {
 }  // namespace
 
 Works box_work(const BoxJob& job, int64_t threads) {
+  if (moves_points(job)) return {point_work(job)};
   return {job.ordered || job.add || job.fresh ? by_region(job, threads) : by_tile(job)};
 }
 

@@ -32,6 +32,39 @@ void for_each_item(const RowJob& job, int64_t per_item, Interval units, Visit vi
   }
 }
 
+// Unpacks short sequences in whole vectors, since a branch on each one's length would often fail. A
+// sequence's last vector may reach into the next one's rows, which come after it.
+void unpack_short(const RowJob& job, const Item& item, const Sequences& sequences,
+                  Range<int> numbers) {
+  typedef uint8_t Vector __attribute__((vector_size(kVectorBytes)));
+  const auto load = [](const void* from) {
+    Vector vector;
+    std::memcpy(&vector, from, sizeof vector);
+    return vector;
+  };
+  const Vector fill = load(&job.fill), lanes{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const int size = job.tile_bytes(), reach = round_up(size, kVectorBytes);
+  const int roomy_end = numbers.end - (reach - 1) / size;
+  const bool left = job.padding == Padding::kLeft;
+  std::byte* dst = job.dst + job.padded_at(item) + int64_t{numbers.begin} * size;
+  for (int number = numbers.begin; number < numbers.end; ++number, dst += size) {
+    const int length = sequences.length(number), lead = left * (job.rows - length);
+    const int64_t src =
+        job.packed_at(item) + (int64_t{sequences.start[number]} - lead) * job.row_bytes;
+    if (number >= roomy_end || src < 0 || src + reach > job.src.size) [[unlikely]] {
+      move_run(job.dst, job.src, job.fill, job.padded_run(item, sequences, number, {0, size}));
+      continue;
+    }
+    const int rows = min_of(length, job.rows);
+    const uint8_t live = rows * job.row_bytes, first = left * (size - live);
+    Vector places = lanes - first;
+    for (int at = 0; at < reach; at += kVectorBytes, places += kVectorBytes) {
+      const Vector vector = places < live ? load(job.src.data + (src + at)) : fill;
+      std::memcpy(dst + at, &vector, sizeof vector);
+    }
+  }
+}
+
 // Moves a span of an item's shares, each of which counts kShareCost more than its bytes. The job is
 // a copy, which no store can alias, so its fields stay in registers.
 template <bool Gather>
@@ -55,6 +88,8 @@ template <bool Gather>
   move(first, span - key(first));
   if (last > first) move(last, span - key(last));
   if (inner.empty()) return;
+  if (Gather && job.padding != Padding::kTiles && job.tile_bytes() <= UINT8_MAX)
+    return unpack_short(job, item, sequences, inner - 1);
 
   const Interval bytes{job.divided_byte(sequences, inner.begin), job.divided_byte(sequences, last)};
   if (Gather && bytes.size() < inner.size() * kMaxPrefilledBytes) {
