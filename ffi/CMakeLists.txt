@@ -60,8 +60,8 @@ if(JAX_TILES_CUDA)
     handlers/cuda.cc
     cuda/box_add.cu cuda/box_add_canvas.cu cuda/box_add_few.cu cuda/box_add_piles.cu
     cuda/box_add_words.cu cuda/box_copy.cu cuda/box_copy_flat.cu cuda/box_load_words.cu
-    cuda/box_plan.cu cuda/box_store_canvas.cu cuda/box_store_words.cu cuda/box_zero_uncovered.cu
-    cuda/boxes.cu cuda/device.cu
+    cuda/box_plan.cu cuda/box_plan_short.cu cuda/box_store_canvas.cu cuda/box_store_words.cu
+    cuda/box_zero_uncovered.cu cuda/boxes.cu cuda/device.cu
     cuda/row_copy.cu cuda/row_plan.cu cuda/row_store_warp.cu cuda/row_transpose.cu)
   target_compile_definitions(_jax_tiles PRIVATE JAX_TILES_CUDA)
   # Without this, the largest file would hold up a build on many cores, once for each architecture.

@@ -37,6 +37,7 @@ OPERATIONS = {
 # The kernels that `explain` does not list, and the stages that it lists under one name.
 HELPERS = {"box_add_piles", "box_add_slices", "box_zero_uncovered"}
 STAGES = {
+    "box_plan_short": "box_plan",
     "box_plan_slices": "box_plan",
     "box_plan_groups": "box_plan",
     "row_plan_largest": "row_plan",
@@ -146,6 +147,7 @@ def test_the_path_calls_reach_every_kernel(launches):
     expected = {*_describe._KERNELS, *HELPERS} - (
         set() if _jax_tiles.has_tma() else {"row_store_warp"}
     )
+    expected |= {stage for stage, plan in STAGES.items() if plan == "box_plan"}
     assert expected <= {kernel for name in PATH_CALLS for kernel in launches[name]}
 
 

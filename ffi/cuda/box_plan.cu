@@ -1,9 +1,9 @@
-// Sorts tiles by bucket, in two short kernels.
+// Sorts many tiles by bucket, in two short kernels.
 //
 // Buckets are divided into groups. First each block sorts a slice of the tiles by group. Then each
 // collects one group from all slices, and sorts it by bucket. No step needs zeroed memory or global
 // atomics, which would each take a launch of their own.
-#include "cuda/counting_sort.cuh"
+#include "cuda/box_plan.cuh"
 #include "paths/boxes.h"
 #include "paths/tuning.h"
 
@@ -43,19 +43,6 @@ struct Planning {
                                     -sizeof(Entry));
   }
 };
-
-// Tiles on one grid of their own size are either in the same bin or apart.
-template <int Rank>
-__device__ __forceinline__ bool on_one_grid(const Boxes<Rank>& boxes, const int32_t* a,
-                                            const int32_t* b) {
-  bool same = true;
-  boxes.for_axes(0, [&](int d) {
-    const int column = boxes.axis[d].column;
-    const unsigned apart = column < 0 ? 0 : __sad(a[column], b[column], 0);
-    same &= (apart <= INT32_MAX) & (boxes.axis[d].tile.split(apart & INT32_MAX).remainder == 0);
-  });
-  return same;
-}
 
 }  // namespace
 
@@ -244,6 +231,7 @@ void plan_with(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
 // of starts grows with the square of the blocks.
 void plan_boxes(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
   constexpr int kMostTilesInSmallBlocks = 60000;
+  if (has_short_plan(job)) return plan_in_one_launch(stream, job, words, use);
   if (job.boxes.count.value() <= kMostTilesInSmallBlocks)
     return plan_with<Sorter<256, 1>>(stream, job, words, use);
   plan_with<Sorter<512, 4>>(stream, job, words, use);

@@ -18,7 +18,8 @@ template <int Threads>
 __device__ __forceinline__ int scan_in_place(int* values, int count) {
   using Scan = cub::BlockScan<int, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage storage;
-  const int each = (count + Threads - 1) / unsigned{Threads};
+  // An odd share keeps the threads in different banks.
+  const int each = (count + Threads - 1) / unsigned{Threads} | (count > 2 * Threads);
   const int begin = threadIdx.x * each, end = min_of(begin + each, count);
   int sum = 0, total;
   __syncthreads();  // Others wrote the values.

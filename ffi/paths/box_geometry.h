@@ -42,8 +42,16 @@ inline int64_t tiles_bytes(const BoxJob& job) { return job.boxes.count.value() *
 // The rank of the kernel that serves a job.
 inline int compiled_rank(const BoxJob& job) { return round_up(job.boxes.rank, 2); }
 
+// Up to here, a plan in one launch is 0.5 to 3 us quicker than one in two.
+inline constexpr int kMostTilesInShortPlan = 2560;
+inline bool has_short_plan(const BoxJob& job) {
+  return job.boxes.count.value() <= kMostTilesInShortPlan && fits_unrolled(job, 0);
+}
+
 // Costs are times in picoseconds, fitted to drawn workloads on an H100. They only rank kernels.
-inline double plan_cost(const BoxJob& job) { return 6e6 + 50.0 * job.tiles(); }
+inline double plan_cost(const BoxJob& job) {
+  return (has_short_plan(job) ? 3e6 + 600.0 * job.boxes.count.value() : 6e6) + 50.0 * job.tiles();
+}
 
 inline int64_t row_pitch(const BoxJob& job, Side side) {
   return job.boxes.axis[0].size[side] * job.unit;
