@@ -123,9 +123,9 @@ CellPath choose_cells(const BoxJob& job) {
     path.slices =
         choose_slices(job, owners, count_pieces(job, path.shape) / owners / kLeastPiecesPerSlice);
   path.shared = path.slices == 1 && sharing_pays(job, path.shape);
-  // Under a deep sum, `dst` would leave the cache again before its turn. Under a sparse one, most
-  // of it is not needed.
-  path.prefetches = !job.fresh && path.slices == 1 && array <= 2 * moved && moved <= 4 * array;
+  // Under a deep sum, `dst` would leave the cache again before its turn. Where tiles leave gaps,
+  // much of it is not needed.
+  path.prefetches = !job.fresh && path.slices == 1 && 4 * array <= 5 * moved && moved <= 4 * array;
   path.depth = depth;
   return path;
 }
