@@ -124,9 +124,14 @@ void store_rows_by_warp(Stream stream, const RowJob& job) {
   pipeline.parts = job.count * pipeline.head_groups.value() * pipeline.row_groups.value();
   pipeline.split = stage.split;
   pipeline.stage_bytes = round_up(stage.bytes(), kStageAlignment);
-  const int block_bytes = block_bytes_for(job.batch.items * job.padded_bytes(), kCopyBlockBytes);
+  // Where tiles are mostly empty, a block takes more of them through the same ring.
+  const int spread =
+      clamp<int64_t>(job.padded_bytes() / job.packed_bytes() / 2, 1, kMaxPartsPerBlock);
+  const int block_bytes =
+      block_bytes_for(job.batch.items * job.padded_bytes(), spread * kCopyBlockBytes);
   pipeline.parts_per_block = clamp<int>(block_bytes / stage.bytes(), 1, kMaxPartsPerBlock);
-  pipeline.stages = min_of<int>(pipeline.parts_per_block, kMaxStages);
+  pipeline.stages =
+      clamp<int>(kCopyBlockBytes / stage.bytes(), 1, min_of(pipeline.parts_per_block, kMaxStages));
 
   const RowBlocks blocks(job, ceil_div(pipeline.parts, pipeline.parts_per_block), kThreads, true,
                          pipeline.stages * pipeline.stage_bytes);

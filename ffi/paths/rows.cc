@@ -14,8 +14,6 @@ constexpr int kStageBytes = 8192;
 // The store warp is 6% behind the plain copy at tiles of 1 KiB, and 16% at 512 bytes. From 4 KiB it
 // is within 3% on full tiles, and up to 9% ahead on tails.
 constexpr int kLeastTmaTileBytes = 4096, kLeastTmaRowBytes = 64;
-// A shorter head would be a run of too few vectors to be worth describing.
-constexpr int kLeastCopiedHeadBytes = 64;
 // In a large job, planning more than this in every block costs more than a launch of 2.5 us.
 constexpr int kSequencesInLargeJobBlock = 128;
 constexpr int64_t kSmallJobBytes = 8 * kMiB;
@@ -25,16 +23,29 @@ int even_part(int64_t size, int64_t limit) {
   return ceil_div(size, ceil_div(size, std::max<int64_t>(limit, 1)));
 }
 
+bool is_mostly_padding(const RowJob& job) { return job.padded_bytes() > 3 * job.packed_bytes(); }
+
 // Equal padded sequences need no search. A store gains from that unless it is mostly padding; at
 // other grains than 4, dividing by bytes measures as fast.
 bool goes_by_sequence(const RowJob& job) {
   if (job.tile_bytes() > 1 << 30) return false;
   return job.gather || job.tile_bytes() <= 256 ||
-         (grain_for(alignment(job)) == 4 && job.padded_bytes() <= 3 * job.packed_bytes());
+         (grain_for(alignment(job)) == 4 && !is_mostly_padding(job));
+}
+
+// TMA takes 15 to 55% longer than threads do to write full tiles of such heads.
+bool heads_share_sectors(const RowJob& job) {
+  return !job.gather && job.heads > 1 && job.head_bytes % kSectorBytes != 0;
+}
+
+// Such a head would be a run of too few vectors to be worth describing, or of few whole sectors.
+bool heads_are_short(const RowJob& job) {
+  return job.head_bytes < (heads_share_sectors(job) && alignment(job) > 1 ? 128 : 64);
 }
 
 bool suits_store_warp(const RowJob& job) {
   if (job.gather || job.padding != Padding::kTiles || alignment(job) < 16) return false;
+  if (heads_share_sectors(job) && !is_mostly_padding(job)) return false;
   if (job.heads > 1 && job.head_bytes > kTmaRowBytes) return false;
   const StageShape stage = choose_stage(job);
   const double rows = static_cast<double>(job.batch.items) * job.input.total_rows * stage.split;
@@ -61,7 +72,7 @@ RowKernel choose_kernel(const RowJob& job, bool has_tma) {
   if (has_tma && job.packed_bytes() > 0 && suits_store_warp(job)) return RowKernel::kStoreWarp;
   if (job.padding != Padding::kTiles && goes_by_sequence(job)) return RowKernel::kPadded;
   if (job.heads == 1) return RowKernel::kShares;
-  return job.head_bytes < kLeastCopiedHeadBytes ? RowKernel::kTranspose : RowKernel::kHeads;
+  return heads_are_short(job) ? RowKernel::kTranspose : RowKernel::kHeads;
 }
 
 bool wants_plan(const RowJob& job) {
