@@ -42,7 +42,8 @@ nanobind_add_module(
   cpu/box_walk.cc cpu/boxes.cc cpu/copies.cc cpu/nest.cc cpu/rows.cc cpu/sums.cc cpu/transposes.cc
   handlers/boxes.cc handlers/call.cc handlers/cpu.cc handlers/rows.cc
   paths/box_canvas.cc paths/box_cells.cc paths/box_copy.cc paths/box_crowding.cc
-  paths/box_geometry.cc paths/box_words.cc paths/boxes.cc paths/rows.cc paths/runs.cc)
+  paths/box_geometry.cc paths/box_panels.cc paths/box_traversal.cc paths/box_words.cc
+  paths/boxes.cc paths/rows.cc paths/runs.cc)
 target_include_directories(_jax_tiles PRIVATE . include)
 target_include_directories(_jax_tiles SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 target_compile_options(_jax_tiles PRIVATE

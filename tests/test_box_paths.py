@@ -14,6 +14,7 @@ from box_cases import (
     repeated,
     scattered,
     shifted_grid,
+    wild,
 )
 from differential import assert_matches_reference, each_way, each_way_and_xla, parametrize_paths
 from inputs import canvas, new_like, noise, small_integers
@@ -55,16 +56,17 @@ RANKS = {
 }
 
 # Where scanning all offsets would cost too much, a plan bins the tiles by origin: in a table if
-# they are dense, else hashed. Up to 1,024 tiles, most stores do without.
+# they are dense, else hashed. Up to 1,024 tiles, most stores do without. Up to 2,560, a plan is
+# one launch.
 PLANS = {
     "sparse_scan": Boxes(float32, (700, 901), (9, 14), (60,)),
     "dense_scan": Boxes(float32, (101, 151), (6, 10), (600,)),
     "hashed_plan_for_sums": Boxes(float32, (1100, 1101), (9, 10), (1000,)),
-    "dense_plan": Boxes(uint8, (200, 301), (5, 9), (2500,)),
+    "dense_plan": Boxes(uint8, (200, 301), (5, 9), (2600,)),
     "dense_plan_rank_3": Boxes(bfloat16, (2, 30, 31, 32), (3, 4, 5), (1100,), axes=(3, 1, 2)),
     "dense_plan_aligned": Boxes(float32, (1000, 16), (2, 8), (1100,), aligned=True),
     "dense_plan_zeroing_by_cell": Boxes(float32, (400, 501), (9, 15), (1500,)),
-    "hashed_plan": Boxes(float32, (900, 803), (3, 7), (2500,)),
+    "hashed_plan": Boxes(float32, (900, 803), (3, 7), (2600,)),
     "hashed_plan_rank_1": Boxes(uint8, (1_000_003,), (21,), (1100,)),
     "planned_tiles_larger_than_array": Boxes(float32, (3, 5), (7, 6), (1100,)),
     "deep_overlap": Boxes(bfloat16, (20, 27), (12, 16), (1500,)),
@@ -205,6 +207,21 @@ def test_copies_big_enough_to_run_in_array_order(implementation, boxes):
     box_cases.check_copies(implementation, boxes, (shifted_grid,), disjoint=True)
 
 
+@parametrize_paths(
+    "boxes",
+    kernels_only={
+        "rows": Boxes(float16, (210, 211, 213), (47, 43, 48), (380,)),
+        "words": Boxes(float32, (165, 166, 167), (29, 25, 27), (900,)),
+        "channels_first": Boxes(uint8, (3, 2500, 2501), (301, 700), (120,), axes=(1, 2)),
+        "long_rows": Boxes(float32, (4_500_001,), (700_001,), (25,)),
+        "batched": Boxes(float32, (2100, 2101), (333, 301), (130,), copies=2),
+    },
+    quick=["rows", "words"],
+)
+def test_loads_of_large_overlapping_tiles_in_phases(implementation, boxes):
+    box_cases.check_loads(implementation, boxes, (wild,), modes=("fill", "edge"))
+
+
 @each_way
 def test_sums_deep_enough_for_both_a_plan_and_slices(implementation):
     boxes = Boxes(bfloat16, (120, 201), (5, 9), (45_000,))
@@ -227,7 +244,7 @@ def integer_data(rng, boxes):
 
 
 @each_way
-@pytest.mark.parametrize("count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2049, 4096, 4097])
+@pytest.mark.parametrize("count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2560, 2561, 4096, 4097])
 def test_tile_counts_around_the_planning_thresholds(implementation, count):
     rng = np.random.default_rng(count)
     boxes = Boxes(float32, (count + 7, 11), (3, 5), (count,))
@@ -256,7 +273,7 @@ def test_plans_of_very_many_tiles(implementation, array, count):
 @each_way_and_xla
 @pytest.mark.parametrize(
     "count",
-    [pytest.param(count, marks=pytest.mark.quick) for count in (200, 500, 2100)],
+    [pytest.param(count, marks=pytest.mark.quick) for count in (200, 500, 2600)],
 )
 def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     """Every hole is needed for the right answer, so a list that drops one when full shows."""
@@ -276,8 +293,12 @@ def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
 @each_way
 @pytest.mark.parametrize(
     "boxes",
-    [Boxes(float32, (90, 101), (3, 5), (1000,)), Boxes(float32, (200, 201), (2, 3), (1024,))],
-    ids=["dense", "hashed"],
+    [
+        Boxes(float32, (90, 101), (3, 5), (1000,)),
+        Boxes(float32, (200, 201), (2, 3), (1024,)),
+        Boxes(float32, (90, 101), (2, 3), (2600,)),
+    ],
+    ids=["dense", "hashed", "two_launches"],
 )
 def test_many_batch_items_each_with_a_plan(implementation, boxes):
     def program(ops, *arrays):
@@ -292,7 +313,7 @@ def test_many_batch_items_each_with_a_plan(implementation, boxes):
 
 
 @each_way_and_xla
-@pytest.mark.parametrize("count", [200, 1000, 2100])
+@pytest.mark.parametrize("count", [200, 1000, 2600])
 def test_one_odd_tile_in_a_pile_still_hides_its_part(implementation, count):
     rng = np.random.default_rng(0)
     boxes = Boxes(float32, (60, 90), (12, 20), (count,))

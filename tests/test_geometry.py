@@ -36,9 +36,9 @@ def library(tmp_path_factory):
     return ctypes.CDLL(str(path))
 
 
-def run(library, operation, boxes, dst, src, offsets, extents, planned, mode="fill"):
+def run(library, operation, boxes, dst, src, offsets, extents, planned, mode="fill", phases=1):
     dst = dst.copy()
-    numbers = [OPERATIONS.index(operation), MODES.index(mode), planned]
+    numbers = [OPERATIONS.index(operation), MODES.index(mode), planned, phases]
     numbers += [len(boxes.array), len(boxes.tile), math.prod(boxes.batch)]
     sizes = [np.int64(each) for each in (boxes.array, boxes.tiled_axes, boxes.tile)]
     addresses = [each.ctypes.data for each in (*sizes, offsets, extents, dst, src)]
@@ -59,12 +59,12 @@ plain_problems = problems.map(lambda boxes: dataclasses.replace(boxes, aligned=F
 
 
 @many_examples
-@given(plain_problems, st.booleans(), st.sampled_from(MODES))
-def test_segments_of_a_load(library, boxes, planned, mode):
+@given(plain_problems, st.booleans(), st.sampled_from(MODES), st.sampled_from([1, 2, 7, 999]))
+def test_segments_of_a_load(library, boxes, planned, mode, phases):
     for x, tiles, offsets, extents in cases(boxes):
         options = {"axes": boxes.axes, "extents": extents, "mode": mode}
         assert_same_bits(
-            run(library, "load", boxes, tiles, x, offsets, extents, planned, mode),
+            run(library, "load", boxes, tiles, x, offsets, extents, planned, mode, phases),
             reference.tile_load(x, offsets, boxes.tile, **options),
         )
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cuda/std/functional>
 
 #include "cuda/box_kernels.h"
 #include "cuda/launch.cuh"
@@ -112,25 +113,26 @@ __device__ __forceinline__ void fetch_edges(const BoxJobOf<Rank>& job, const Seg
     prefetch(end - 1);
 }
 
-// Moves runs that need no order.
-template <int Grain, bool Joins = false, int Rank, class Int>
+// Moves runs that need no order. `in_turn` gives the segment that each stands for.
+template <int Grain, bool Joins = false, int Rank, class Int, class InTurn = cuda::std::identity>
 __device__ __forceinline__ void copy_whole(const BoxJobOf<Rank>& job,
-                                           const CopyLaunch<Rank>& launch, BlockRuns<Int> runs) {
+                                           const CopyLaunch<Rank>& launch, BlockRuns<Int> runs,
+                                           InTurn in_turn = {}) {
   Run run{};
   if (runs.has_own()) {
-    const Segment<Rank> segment = find_segment(job, launch.segments, runs.own());
+    const Segment<Rank> segment = find_segment(job, launch.segments, in_turn(runs.own()));
     run = find_transfer(job, segment).run();
     if (launch.fetches_edges) fetch_edges(job, segment, run);
   }
   const bool partial = run.end - run.begin < run.size;
-  copy_runs<Grain, kLoadsInFlight, Joins>(job.dst, job.src, job.fill, launch.tiling, runs.count,
-                                          run);
+  copy_runs<Grain, kLoadsInFlight, Joins>(job.dst, job.src, job.fill, launch.tiling,
+                                          AllRuns{runs.count}, run);
 
   // The barrier also makes the overhang land after the fill that the runs left there.
   if (job.boxes.mode != Mode::kFill && __syncthreads_or(partial)) {
     const int lanes = kCopyThreads / runs.count, number = threadIdx.x / lanes;
     if (number < runs.count) {
-      load_overhang<Grain>(job, find_segment(job, launch.segments, runs.first + number),
+      load_overhang<Grain>(job, find_segment(job, launch.segments, in_turn(runs.first + number)),
                            threadIdx.x % lanes, lanes);
     }
   }
@@ -149,7 +151,9 @@ __device__ __forceinline__ int copy_next_visible(const BoxJobOf<Rank>& job,
     segment = find_segment(job, launch.segments, runs.own());
     transfer = find_transfer(job, segment);
   }
-  __syncthreads();  // The lists of rivals are whole before anyone reads them.
+  __shared__ int visible;
+  if (threadIdx.x == 0) visible = 0;
+  __syncthreads();  // The lists of rivals are whole, and the count is zero.
   Run run{};
   if (cursor != kSegmentDone) {
     const Rivals<Rank> rivals = all_rivals.of(job, segment);
@@ -159,7 +163,7 @@ __device__ __forceinline__ int copy_next_visible(const BoxJobOf<Rank>& job,
     if (launch.fetches_edges || ragged) fetch_edges(job, segment, run);
   }
   copy_runs<Grain, searching_loads(Grain), Joins>(job.dst, job.src, job.fill, launch.tiling,
-                                                  runs.count, run);
+                                                  LiveRuns{visible}, run);
   return cursor;
 }
 

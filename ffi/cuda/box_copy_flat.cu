@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
   }
   if (__syncthreads_or(!adjoin))
     return copy_row_by_row<Grain>(job, launch, search.probe, rivals, rows);
-  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, flat.tiling, runs.count,
-                                           run);
+  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, flat.tiling,
+                                           AllRuns{runs.count}, run);
 }
 
 void copy_flat(Stream stream, const BoxJob& any_job, const CopyPath& path) {

@@ -1,6 +1,8 @@
 // Loads word by word, which suits short rows and small calls.
 #include "cuda/box_kernels.h"
 #include "cuda/words.cuh"
+#include "geometry/box_phases.h"
+#include "paths/box_traversal.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
@@ -44,8 +46,12 @@ constexpr int resident_blocks([[maybe_unused]] int rank) {
 template <int Rank, class Word, int Loads>
 __global__ void __launch_bounds__(kCopyThreads, resident_blocks(Rank))
     box_load_words(const __grid_constant__ WordLaunch<Rank> launch,
+                   const __grid_constant__ Phases<Rank> phases,
                    const __grid_constant__ BoxJobOf<Rank> job) {
-  const int thread = blockIdx.x * kCopyThreads + threadIdx.x;
+  int thread = blockIdx.x * kCopyThreads + threadIdx.x;
+  // A lane with one load is of a small call or a small tile, and has no phases.
+  if (const int turn = thread >> launch.lane_bits; Loads > 1)
+    thread += (phases.part(job, turn) - turn) * (1 << launch.lane_bits);
   if (launch.tile_of(thread) >= launch.tiles) return;
   __builtin_assume(job.gather);
   const OwnTile<Rank> own(job, launch, launch.tile_of(thread));
@@ -65,12 +71,14 @@ void load_words(Stream stream, const BoxJob& any_job) {
                     kSome = min_of(kMost, 4);
       // A load that has no word costs as much as any other.
       const int words = path.words_per_lane;
+      const Phases<Rank> phases(job, path.parts,
+                                words > 2 ? choose_load_order(any_job).phasing : Phasing{});
       launch(stream,
              words <= 2                       ? box_load_words<Rank, Word, 1>
              : round_up(words, kSome) < kMost ? box_load_words<Rank, Word, kSome>
                                               : box_load_words<Rank, Word, kMost>,
-             {ceil_div(path.threads(any_job), kCopyThreads), kCopyThreads},
-             WordLaunch<Rank>(job, path), job);
+             {ceil_div(int64_t{phases.turns()} << path.lane_bits, kCopyThreads), kCopyThreads},
+             WordLaunch<Rank>(job, path), phases, job);
     });
   });
 }

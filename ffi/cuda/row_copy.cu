@@ -70,7 +70,8 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
     run = job.padded_run(block.item, block.sequences, sequence,
                          {first, min_of<int>(first + tiling.run_bytes, job.tile_bytes())});
   }
-  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, tiling, runs.count, run);
+  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, tiling, AllRuns{runs.count},
+                                           run);
 }
 
 template <int Grain>
@@ -93,7 +94,8 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
     run = job.head_run(block.item, tile, block.sequences.tile(tile, near), head, row,
                        bytes & Interval{0, job.head_bytes});
   }
-  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, tiling, runs.count, run);
+  copy_runs<Grain, searching_loads(Grain)>(job.dst, job.src, job.fill, tiling, AllRuns{runs.count},
+                                           run);
 }
 
 namespace {

@@ -52,17 +52,44 @@ __device__ __forceinline__ Run join_neighbours(const std::byte* dst, const Run& 
           run.begin,      run.end + taken - lent, {static_cast<int>(jump) | taken / 4}};
 }
 
-// `run` is this thread's, or empty if it is not one of the first `count`. If all turn out to be
-// aligned, they move as whole vectors on both sides. Synchronize before calling again.
-template <int Grain, int Loads, bool Joins = false>
+// A block's table has a place for the run of each of the first `count` threads.
+struct AllRuns {
+  int count;
+
+  __device__ __forceinline__ int place(const Run&) const {
+    const int thread = threadIdx.x;
+    return thread < count ? thread : -1;
+  }
+};
+
+// It has only the runs that are not empty, so that no thread idles over the others. `count` is in
+// shared memory, and starts at zero.
+struct LiveRuns {
+  int& count;
+
+  __device__ __forceinline__ int place(const Run& run) const {
+    const unsigned lane = threadIdx.x % 32, live = __ballot_sync(kAllLanes, run.size > 0);
+    const int first = lane == 0 && live ? atomicAdd(&count, __popc(live)) : 0;
+    const int own = __shfl_sync(kAllLanes, first, 0) + __popc(live & ((1u << lane) - 1));
+    return run.size > 0 ? own : -1;
+  }
+};
+
+// `run` is this thread's, and may be empty. If all turn out to be aligned, they move as whole
+// vectors on both sides. Synchronize before calling again.
+template <int Grain, int Loads, bool Joins = false, class Listed>
 __device__ __forceinline__ void copy_runs(std::byte* dst, Source src, Fill fill,
-                                          const RunTiling& tiling, int count, const Run& run) {
+                                          const RunTiling& tiling, Listed listed, const Run& run) {
   __shared__ Run runs[kCopyThreads];
-  if (Joins && threadIdx.x / 32 * 32 < count) runs[threadIdx.x] = join_neighbours(dst, run);
-  if (!Joins && threadIdx.x < count) runs[threadIdx.x] = run;
+  const int place = listed.place(run);
+  if (!Joins && place >= 0) runs[place] = run;
+  if (Joins && __any_sync(kAllLanes, place >= 0)) {
+    const Run joined = join_neighbours(dst, run);
+    if (place >= 0) runs[place] = joined;
+  }
   const auto move = [&](auto grain, const Divider32& slots) {
     constexpr int kGrain = decltype(grain)::value;
-    copy_slots<kGrain, Loads>(copy_threads(), dst, src, fill, count * slots.value(),
+    copy_slots<kGrain, Loads>(copy_threads(), dst, src, fill, listed.count * slots.value(),
                               [&](int index) {
                                 const auto [number, slot] = slots.split(index);
                                 Slot own = slot_of<kGrain>(dst, runs[number], slot);

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "paths/box_cells.h"
-#include "paths/box_copy.h"
+#include "paths/box_panels.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles {
@@ -79,6 +79,9 @@ double words_cost(const BoxJob& job, const Crowding& crowding, bool plans) {
                 crowding.touched * kStoredByte + writes * kSector +
                 moved / job.row_bytes * (1 - crowding.covered) * kLoneRow;
   if (!job.add && !job.ordered) return cost;
+  // An add loads its own words only after the search, and then those of `dst` too.
+  constexpr double kAddedByte = 0.4;
+  if (job.add) cost += moved * kAddedByte;
   cost += crowding.rivals * (warps * kRival + kRivalDelay);
   if (!plans)
     return cost + rank * job.boxes.count.value() *
@@ -92,7 +95,7 @@ bool loads_by_words(const BoxJob& job) {
   if (!fits_words(job, word_bytes)) return false;
   // That saves 0.4 to 2 us.
   if (is_small_call(job)) return true;
-  if (choose_copy(job).panel.rows > 1) return false;
+  if (find_panel(job).rows > 1) return false;
   // Describing a row takes as long as finding this many words, or twice as many if it is the only
   // one.
   const int words_per_row = job.rows.value() > 1 ? 6 : 12;

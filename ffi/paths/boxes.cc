@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "paths/box_traversal.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles {
@@ -138,7 +139,7 @@ BoxPath choose_path(const BoxJob& job, Way wanted) {
   if (job.gather && !job.ordered) {
     const bool words = wanted == Way::kWords ? fits_words(job, alignment(job))
                                              : wanted != Way::kRuns && loads_by_words(job);
-    return {words ? Way::kWords : Way::kRuns, may_plan(job) && order_pays(job, Crowding(job))};
+    return {words ? Way::kWords : Way::kRuns, may_plan(job) && choose_load_order(job).sorts};
   }
   if (job.add && (wanted == Way::kAny || wanted == Way::kFew) && adds_few(job)) return {Way::kFew};
   const Ways ways(job);
@@ -163,7 +164,7 @@ const char* kernel_name(const BoxJob& job, const BoxPath& path) {
       if (job.add) return "box_add_words";
       return job.gather && !job.ordered ? "box_load_words" : "box_store_words";
     default:
-      if (choose_copy(job).panel.rows > 1) return "box_copy_flat";
+      if (find_panel(job).rows > 1) return "box_copy_flat";
       return job.ordered ? "box_copy_ordered" : "box_copy";
   }
 }

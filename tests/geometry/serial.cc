@@ -5,6 +5,7 @@
 
 #include "geometry/box_order.h"
 #include "geometry/box_overhang.h"
+#include "geometry/box_phases.h"
 #include "paths/box_cells.h"
 
 namespace jax_tiles {
@@ -13,7 +14,7 @@ namespace {
 enum Operation { kLoad, kLoadWinners, kStore, kAdd };
 
 struct Call {
-  int64_t operation, mode, planned, rank, columns, count;
+  int64_t operation, mode, planned, phases, rank, columns, count;
   const int64_t *array, *axes, *shape;
   const int32_t *offsets, *extents;
   std::byte *dst, *src;
@@ -38,10 +39,29 @@ std::vector<int32_t> make_plan(const BoxJob& job) {
   return words;
 }
 
+constexpr int kSegmentBytes = 64;
+
+void move(const BoxOperation& job, const Run& run) {
+  for (int i = 0; i < run.size; ++i) {
+    const bool is_read = run.begin <= i && i < run.end;
+    job.dst[run.dst + i] = is_read ? job.src.data[run.src + i] : std::byte{};
+  }
+}
+
+template <int Rank>
+void load(const BoxJobOf<Rank>& job, Phasing phasing) {
+  const Segments<IntFor<Rank>> segments(job, kSegmentBytes);
+  const Phases<Rank> phases(job, job.rows.value() * segments.per_row.value(), phasing);
+  for (IntFor<Rank> turn = 0; turn < phases.turns(); ++turn) {
+    const Segment<Rank> segment = find_segment(job, segments, phases.part(job, turn));
+    move(job, find_transfer(job, segment).run());
+    if (job.boxes.mode != Mode::kFill) load_overhang<4>(job, segment, 0, 1);
+  }
+}
+
 // Goes through the tiles backwards, so that a store cannot be right by its order alone.
 template <int Rank>
-void copy(const BoxJobOf<Rank>& job) {
-  constexpr int kSegmentBytes = 64;
+void copy_ordered(const BoxJobOf<Rank>& job) {
   constexpr size_t kListedRivals = 4;
   const Segments<IntFor<Rank>> segments(job, kSegmentBytes);
   const IntFor<Rank> per_tile = job.rows.value() * segments.per_row.value();
@@ -52,19 +72,13 @@ void copy(const BoxJobOf<Rank>& job) {
       pool.push_back({box, static_cast<int>(pool.size()) - 1});
       return pool.size() <= kListedRivals;
     };
-    const bool listed = !job.ordered || find_rivals(job, probe, tile, {0, 1, 0, 1}, keep);
+    const bool listed = find_rivals(job, probe, tile, {0, 1, 0, 1}, keep);
     const Rivals<Rank> rivals{pool.data(),
                               listed ? static_cast<int>(pool.size()) - 1 : kTooManyRivals};
     for (IntFor<Rank> number = tile * per_tile; number < (tile + 1) * per_tile; ++number) {
       const Segment<Rank> segment = find_segment(job, segments, number);
-      for (int cursor = 0; cursor != kSegmentDone;) {
-        const Run run = next_run(job, probe, segment, find_transfer(job, segment), rivals, cursor);
-        for (int i = 0; i < run.size; ++i) {
-          const bool is_read = run.begin <= i && i < run.end;
-          job.dst[run.dst + i] = is_read ? job.src.data[run.src + i] : std::byte{};
-        }
-      }
-      if (job.boxes.mode != Mode::kFill) load_overhang<4>(job, segment, 0, 1);
+      for (int cursor = 0; cursor != kSegmentDone;)
+        move(job, next_run(job, probe, segment, find_transfer(job, segment), rivals, cursor));
     }
   }
 }
@@ -136,8 +150,10 @@ extern "C" void run(const Call& call) {
   job.boxes.extents = call.extents;
   const std::vector<int32_t> plan = make_plan(job);
   if (call.planned) job.plan.words = plan.data();
+  const Phasing phasing{static_cast<int>(call.count % job.boxes.rank), call.phases};
   with_compact(job, 0, [&](const auto& compact) {
-    job.add ? add(compact, choose_cells(job).shape) : copy(compact);
+    if (job.add) return add(compact, choose_cells(job).shape);
+    job.ordered ? copy_ordered(compact) : load(compact, phasing);
   });
 }
 
