@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_tiles._dtypes import is_key
+from jax_tiles._host import to_numpy
 
 Fill = tuple[Any, tuple[int | tuple[np.dtype, bytes], ...]]
 """A hashable `fill_value`: its structure and scalars. Floats are bits: -0.0 == 0.0, NaN != NaN."""
@@ -58,7 +59,7 @@ def _freeze_scalar(value: Any) -> int | tuple[np.dtype, bytes]:
         )
     if isinstance(value, jax.Array) and is_key(value.dtype):
         raise TypeError("fill_value is a PRNG key; keys take only 0, for all-zero bits.")
-    scalar = np.asarray(value)
+    scalar = to_numpy(value)
     if scalar.ndim or not (scalar.dtype.kind in "bf" or jnp.issubdtype(scalar.dtype, jnp.number)):
         raise TypeError(f"fill_value is {value!r}; pass a number, or a pytree of numbers.")
     return scalar.dtype, scalar.tobytes()

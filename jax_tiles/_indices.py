@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_tiles._host import to_numpy
+
 Indices = Any
 """A JAX array, or a NumPy array of exact values: Python ints, if no dtype holds them all."""
 
@@ -36,7 +38,7 @@ def parse(name: str, value: Any, periods: Any = None) -> Indices:
                 f"{name}.astype('int32')."
             )
     try:
-        array = np.asarray(value)
+        array = to_numpy(value)
     except jax.errors.TracerArrayConversionError:
         return _stack(name, value, periods)
     except ValueError:
@@ -112,9 +114,7 @@ def fetch(indices: Indices | None) -> Indices | None:
     """Brings values to the host, if they can be read."""
     if not (isinstance(indices, jax.Array) and _is_readable(indices)):
         return indices
-    # As explicit as jax.device_get, which takes several times as long.
-    with jax.transfer_guard_device_to_host("allow"):
-        return np.asarray(indices)
+    return to_numpy(indices)
 
 
 def freeze(indices: Indices) -> Hashable | None:

@@ -89,11 +89,20 @@ def test_strict_promotion_and_tracer_checks(ops, call, x64):
     assert [(g.shape, g.dtype) for g in gradients] == [(a.shape, a.dtype) for a in data]
 
 
-def test_eager_calls_make_no_implicit_transfer():
+@pytest.mark.parametrize("make_fill", [float, jnp.float32])
+def test_eager_calls_make_no_implicit_transfer(make_fill):
     x, cu_seqlens = jax.device_put((np.float32([1, 2, 3]), np.int32([0, 1, 3])))
+    fill_value = make_fill(-1)
     with jax.transfer_guard("disallow"):
-        padded = jt.unpack(x, cu_seqlens, 2, fill_value=-1.0)
+        padded = jt.unpack(x, cu_seqlens, 2, fill_value=fill_value)
     assert padded.tolist() == [[1, -1], [2, 3]]
+
+
+def test_a_list_of_device_scalars_is_read_explicitly():
+    x, offsets = jnp.arange(4), [jnp.int32(1)]
+    with jax.transfer_guard_device_to_host("disallow"):
+        tile = jt.tile_load(x, offsets, (2,))
+    assert tile.tolist() == [1, 2]
 
 
 def test_weak_types_survive_as_in_indexing():
