@@ -244,7 +244,9 @@ def integer_data(rng, boxes):
 
 
 @each_way
-@pytest.mark.parametrize("count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2560, 2561, 4096, 4097])
+@pytest.mark.parametrize(
+    "count", [2, 32, 33, 64, 65, 256, 257, 1024, 1025, 2049, 2560, 2561, 4096, 4097]
+)
 def test_tile_counts_around_the_planning_thresholds(implementation, count):
     rng = np.random.default_rng(count)
     boxes = Boxes(float32, (count + 7, 11), (3, 5), (count,))
@@ -273,7 +275,7 @@ def test_plans_of_very_many_tiles(implementation, array, count):
 @each_way_and_xla
 @pytest.mark.parametrize(
     "count",
-    [pytest.param(count, marks=pytest.mark.quick) for count in (200, 500, 2600)],
+    [pytest.param(count, marks=pytest.mark.quick) for count in (200, 500, 2100, 2600)],
 )
 def test_each_of_many_tiles_above_one_hides_its_own_part(implementation, count):
     """Every hole is needed for the right answer, so a list that drops one when full shows."""
@@ -313,7 +315,7 @@ def test_many_batch_items_each_with_a_plan(implementation, boxes):
 
 
 @each_way_and_xla
-@pytest.mark.parametrize("count", [200, 1000, 2600])
+@pytest.mark.parametrize("count", [200, 1000, 2100, 2600])
 def test_one_odd_tile_in_a_pile_still_hides_its_part(implementation, count):
     rng = np.random.default_rng(0)
     boxes = Boxes(float32, (60, 90), (12, 20), (count,))

@@ -99,6 +99,7 @@ FULL_BLOCKS = {
     "vectors": Rows(float32, (280_000, 4), 30, 500),
     "words": Rows(float32, (380_000, 3), 30, 900),
     "bytes": Rows(uint8, (900_000, 5), 30, 2000),
+    "short_odd_heads": Rows(bfloat16, (9000, 5, 47), 30, 64, head_major=True),
     "odd_heads": Rows(bfloat16, (6500, 5, 67), 30, 64, head_major=True),
     "word_gate": Rows(float32, (90_000, 12), 200, 64, head_major=True),
     "byte_gate": Rows(uint8, (140_000, 32), 200, 64, head_major=True),
