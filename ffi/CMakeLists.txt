@@ -5,8 +5,7 @@ option(JAX_TILES_CUDA "Build the CUDA kernels" OFF)
 option(JAX_TILES_WERROR "Treat warnings as errors" OFF)
 option(JAX_TILES_SANITIZE "Build the host code with ASan and UBSan" OFF)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
-             ${SKBUILD_SABI_COMPONENT})
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 # Sets `variable` to the folders of a Python package, without importing it.

@@ -2,18 +2,17 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 Implementation = Literal["ffi", "xla"] | None
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_SIZE = 2**31 - 1
 
 
-def staged(name: str, *static: str) -> Callable[[Function], Function]:
+def staged[Function: Callable[..., Any]](name: str, *static: str) -> Callable[[Function], Function]:
     """Jits the body of the operation `name`, which then shows under that name in profiles.
 
     Checks of shapes and dtypes belong in the body, where an eager call pays for them only once.

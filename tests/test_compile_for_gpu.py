@@ -119,7 +119,6 @@ def test_no_kernel_reads_the_memory_that_it_writes(compile_for_one, update):
     assert scratch_rows(compile_for_one, update) >= ROWS
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="older XLA copies every slice")
 def test_a_slice_is_updated_within_its_parent(compile_for_one):
     assert scratch_rows(compile_for_one, update_of_rows_from(0)) < ROWS // 8
 
