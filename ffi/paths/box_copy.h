@@ -17,10 +17,9 @@ struct CopyPath {
   int grain;
   bool fetches_edges;
   bool joins;  // runs that meet within a vector
-  Phasing phasing;
 };
 
-CopyPath choose_copy(const BoxJob& job);
+CopyPath choose_copy(const BoxJob& job, Phasing phasing = {});
 
 // Of a store or its gradient.
 double runs_cost(const BoxJob& job, const Crowding& crowding, bool plans);

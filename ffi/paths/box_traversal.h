@@ -7,14 +7,14 @@
 namespace jax_tiles {
 
 // Whether visiting tiles in the array's order saves more than planning costs.
-bool order_pays(const BoxJob& job, const Crowding& crowding);
+bool sorting_pays_for_store(const BoxJob& job);
 
 struct LoadOrder {
   Phasing phasing;
   bool sorts = false;
 };
 
-// Of a plain load.
+// A store's gradient reads like a load, but has no phases.
 LoadOrder choose_load_order(const BoxJob& job);
 
 }  // namespace jax_tiles
