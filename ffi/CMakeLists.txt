@@ -41,8 +41,8 @@ nanobind_add_module(
   cpu/box_walk.cc cpu/boxes.cc cpu/copies.cc cpu/nest.cc cpu/rows.cc cpu/sums.cc cpu/transposes.cc
   handlers/boxes.cc handlers/call.cc handlers/cpu.cc handlers/rows.cc
   paths/box_canvas.cc paths/box_cells.cc paths/box_copy.cc paths/box_crowding.cc
-  paths/box_geometry.cc paths/box_masks.cc paths/box_panels.cc paths/box_traversal.cc
-  paths/box_words.cc paths/boxes.cc paths/rows.cc paths/runs.cc)
+  paths/box_geometry.cc paths/box_panels.cc paths/box_traversal.cc paths/box_words.cc
+  paths/boxes.cc paths/rows.cc paths/runs.cc)
 target_include_directories(_jax_tiles PRIVATE . include)
 target_include_directories(_jax_tiles SYSTEM PRIVATE "${XLA_INCLUDE_DIR}")
 target_compile_options(_jax_tiles PRIVATE
@@ -60,8 +60,8 @@ if(JAX_TILES_CUDA)
     handlers/cuda.cc
     cuda/box_add.cu cuda/box_add_canvas.cu cuda/box_add_few.cu cuda/box_add_piles.cu
     cuda/box_add_words.cu cuda/box_copy.cu cuda/box_copy_flat.cu cuda/box_load_words.cu
-    cuda/box_plan.cu cuda/box_plan_short.cu cuda/box_store_canvas.cu cuda/box_store_masks.cu
-    cuda/box_store_words.cu cuda/box_zero_uncovered.cu cuda/boxes.cu cuda/device.cu
+    cuda/box_plan.cu cuda/box_plan_short.cu cuda/box_store_canvas.cu cuda/box_store_words.cu
+    cuda/box_zero_uncovered.cu cuda/boxes.cu cuda/device.cu
     cuda/row_copy.cu cuda/row_plan.cu cuda/row_store_warp.cu cuda/row_transpose.cu)
   target_compile_definitions(_jax_tiles PRIVATE JAX_TILES_CUDA)
   # Without this, the largest file would hold up a build on many cores, once for each architecture.

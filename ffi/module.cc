@@ -17,8 +17,8 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 // The kernel's name, the alignment of its transfers, whether it wants a plan, its scratch bytes,
-// whether it goes in phases, and an N-D call's Way.
-using Path = std::tuple<std::string, int, bool, int64_t, bool, int>;
+// and an N-D call's Way.
+using Path = std::tuple<std::string, int, bool, int64_t, int>;
 
 nb::dict capsules(const Handlers& handlers) {
   nb::dict result;
@@ -32,11 +32,10 @@ nb::dict capsules(const Handlers& handlers) {
 Path box_path(const std::vector<int64_t>& array, const std::vector<int64_t>& source,
               const std::vector<int64_t>& axes, const std::vector<int64_t>& shape, int64_t count,
               int64_t items, int element_bytes, int number_bytes, bool integer, int mode,
-              bool gather, bool copies, bool clears, bool ordered, bool add, bool fresh,
-              bool aligned, int way) {
+              bool gather, bool copies, bool ordered, bool add, bool fresh, bool aligned, int way) {
   BoxJob job{};
   job.gather = gather;
-  job.source = copies ? BoxSource::kArray : clears ? BoxSource::kNone : BoxSource::kTiles;
+  job.source = copies ? BoxSource::kArray : BoxSource::kTiles;
   job.ordered = ordered;
   job.add = add;
   job.fresh = fresh;
@@ -45,8 +44,8 @@ Path box_path(const std::vector<int64_t>& array, const std::vector<int64_t>& sou
   set_geometry(job, array, source, element_bytes, axes, shape, count, static_cast<Mode>(mode));
   if (aligned) accept_alignment_promise(job);
   const BoxPath path = choose_path(job, static_cast<Way>(way));
-  return {kernel_name(job, path),   alignment(job),          path.plans,
-          scratch_bytes(job, path), path.phasing.phases > 1, static_cast<int>(path.way)};
+  return {kernel_name(job, path), alignment(job), path.plans, scratch_bytes(job, path),
+          static_cast<int>(path.way)};
 }
 
 Path row_path(int total_rows, int sequences, int count, int rows, int64_t heads, int64_t head_bytes,
@@ -64,11 +63,7 @@ Path row_path(int total_rows, int sequences, int count, int rows, int64_t heads,
   set_row_shape(job, heads, head_bytes);
   const char* names[] = {"row_copy", "row_copy_padded", "row_copy_heads", "row_transpose",
                          "row_store_warp"};
-  return {names[static_cast<int>(choose_kernel(job, has_tma))],
-          alignment(job),
-          wants_plan(job),
-          0,
-          false,
+  return {names[static_cast<int>(choose_kernel(job, has_tma))], alignment(job), wants_plan(job), 0,
           0};
 }
 
@@ -86,7 +81,7 @@ NB_MODULE(_jax_tiles, m) {
 
   m.def("box_path", box_path, nb::kw_only(), "array"_a, "source"_a, "axes"_a, "shape"_a, "count"_a,
         "items"_a, "element_bytes"_a, "number_bytes"_a, "integer"_a, "mode"_a, "gather"_a,
-        "copies"_a, "clears"_a, "ordered"_a, "add"_a, "fresh"_a, "aligned"_a, "way"_a = 0);
+        "copies"_a, "ordered"_a, "add"_a, "fresh"_a, "aligned"_a, "way"_a = 0);
   m.def("row_path", row_path, nb::kw_only(), "total_rows"_a, "sequences"_a, "count"_a, "rows"_a,
         "heads"_a, "head_bytes"_a, "items"_a, "tiled"_a, "gather"_a, "has_source"_a, "fresh"_a,
         "has_tma"_a);

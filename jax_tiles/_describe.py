@@ -16,7 +16,6 @@ _KERNELS = {
     "box_load_words": "copy word by word",
     "box_store_words": "copy of the words that no later tile covers",
     "box_store_canvas": "copy of each cell's last words, found in shared memory",
-    "box_store_masks": "copy of each cell's last words, found by bit masks",
     "box_add": "ordered sums, cell by cell",
     "box_add_few": "ordered sums of a few tiles, element by element",
     "box_add_words": "ordered sums of small tiles, word by word",
@@ -48,9 +47,8 @@ def describe(name: str, *operands: Any, platform: str, **params: Any) -> CopyPat
     words = f"{_KERNELS[path.kernel]} ({path.kernel})"
     if platform != "cuda":
         words = "threaded sums" if path.kernel.startswith("box_add") else "threaded copy"
-    else:
-        words += ", in phases" if path.in_phases else ""
-        words += f", after a plan ({name[:3]}_plan)" if path.plans else ""
+    elif path.plans:
+        words += f", after a plan ({name[:3]}_plan)"
     reason = None
     if path.alignment < _VECTOR_BYTES:
         step = "one step on the inner tiled axis" if name.startswith("box") else "a row or head"

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 Mode = Literal["fill", "edge", "wrap"]
 Combine = Literal["last", "any", "add"]
 Layout = Literal["tiles", "head_major", "right", "left"]
-Way = Literal["any", "runs", "words", "canvas", "masks", "cells", "few"]
+Way = Literal["any", "runs", "words", "canvas", "cells", "few"]
 
 TILED = ("tiles", "head_major")
 
@@ -20,7 +20,6 @@ class Path(NamedTuple):
     alignment: int  # of every address and edge, in bytes, up to 16
     plans: bool
     scratch_bytes: int
-    in_phases: bool = False
     way_number: int = 0
 
     @property
@@ -92,9 +91,8 @@ def box_gather(
     winners: bool,
     aligned: bool,
 ) -> Path:
-    kind = {"gather": True, "ordered": winners, "aligned": aligned}
-    kind |= dict.fromkeys(("copies", "clears", "add", "fresh"), False)
-    return _boxes(x, x, offsets, batch_rank, axes, shape, mode, **kind)
+    kind = {"gather": True, "copies": False, "ordered": winners, "add": False, "fresh": False}
+    return _boxes(x, x, offsets, batch_rank, axes, shape, mode, **kind, aligned=aligned)
 
 
 def box_scatter(
@@ -113,7 +111,6 @@ def box_scatter(
     kind = {
         "gather": False,
         "copies": source_offsets is not None,
-        "clears": source is None,
         "ordered": combine == "last" and source is not None,
         "add": combine == "add",
         "fresh": fresh,

@@ -3,13 +3,10 @@
 import dataclasses
 import math
 
-import jax
 import numpy as np
 from differential import assert_matches_reference
 from inputs import canvas, float_like, new_like, noise, small_integers, with_wild_values
 from reference import tiles_shape
-
-from jax_tiles import _paths
 
 # A GPU copies up to about this many words one by one, and more of them row by row.
 SMALL_CALL_WORDS = 210_000
@@ -140,15 +137,6 @@ def _check(program, implementation, boxes, placements, *data):
         for place in placements
     }
     assert_matches_reference(program, implementation, cases, boxes.copies)
-
-
-def gpu_load_path(boxes):
-    """How a GPU would run a plain load, which a machine without one can ask too."""
-    items = (boxes.copies or 1,)
-    x = jax.ShapeDtypeStruct(items + boxes.array, boxes.dtype)
-    offsets = jax.ShapeDtypeStruct(items + boxes.index_shape, np.int32)
-    axes = tuple(boxes.tiled_axes)
-    return _paths.box_gather(x, offsets, 1, axes, boxes.tile, "fill", False, boxes.aligned)
 
 
 def check_loads(implementation, boxes, placements=OVERLAPPING, modes=("fill", "edge", "wrap")):

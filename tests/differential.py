@@ -26,8 +26,7 @@ OPERATIONS = (
     "pack",
 )
 # "general" is by runs, or for an add by cells.
-ADD_WAYS = ("general", "words", "canvas")
-WAYS = (*ADD_WAYS, "masks")
+WAYS = ("general", "words", "canvas")
 
 
 def _tile_table(*arguments, **options):
@@ -79,11 +78,11 @@ def assert_matches_reference(program, implementation, cases, copies=None):
         raise AssertionError("\n".join([f"{len(failures)} results differ", *failures[:12]]))
 
 
-def kernel_runs(*values, name="ffi", ways=WAYS, quick=False):
+def kernel_runs(*values, name="ffi", forced=True, quick=False):
     """Parameters for `implementation` and others: the kernels' own choice, then each GPU way."""
     marks = [pytest.mark.quick] * quick
     runs = [pytest.param("ffi", *values, id=name, marks=marks)]
-    for way in ways:
+    for way in WAYS if forced else ():
         way_marks = [*marks, pytest.mark.gpu, pytest.mark.way(way)]
         runs.append(pytest.param("ffi", *values, id=f"{name}-by_{way}", marks=way_marks))
     return runs
@@ -91,17 +90,13 @@ def kernel_runs(*values, name="ffi", ways=WAYS, quick=False):
 
 each_way = pytest.mark.parametrize("implementation", kernel_runs())
 each_way_and_xla = pytest.mark.parametrize("implementation", [*kernel_runs(), "xla"])
-each_add_way = pytest.mark.parametrize("implementation", kernel_runs(ways=ADD_WAYS))
-each_add_way_and_xla = pytest.mark.parametrize(
-    "implementation", [*kernel_runs(ways=ADD_WAYS), "xla"]
-)
 
 
-def parametrize_paths(argument, *, kernels_only, everywhere=None, quick=(), forced=(), ways=WAYS):
+def parametrize_paths(argument, *, kernels_only, everywhere=None, quick=(), forced=()):
     """Parametrizes `implementation` and `argument` by two dicts of named shapes.
 
     The XLA forms have one path for all sizes, so they skip the shapes of `kernels_only`. On a GPU,
-    the shapes that `forced` names go each of the `ways`.
+    the shapes that `forced` names go each way.
     """
     everywhere = everywhere or {}
     assert {*quick, *forced} <= {*everywhere, *kernels_only}
@@ -109,7 +104,7 @@ def parametrize_paths(argument, *, kernels_only, everywhere=None, quick=(), forc
         run
         for name, value in (everywhere | kernels_only).items()
         for run in kernel_runs(
-            value, name=f"ffi-{name}", ways=ways if name in forced else (), quick=name in quick
+            value, name=f"ffi-{name}", forced=name in forced, quick=name in quick
         )
     ]
     runs += [pytest.param("xla", value, id=f"xla-{name}") for name, value in everywhere.items()]

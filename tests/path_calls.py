@@ -9,7 +9,7 @@ import numpy as np
 import reference
 from box_cases import Boxes, scattered
 from inputs import small_integers
-from jax.numpy import bfloat16, float32, uint8
+from jax.numpy import bfloat16, float32
 from row_cases import Rows, with_margins
 
 import jax_tiles as jt
@@ -63,9 +63,6 @@ _FEW = Boxes(float32, (67, 53), (9, 13), (40,))
 _MANY = Boxes(float32, (700, 901), (5, 75), (1100,))
 _CROWDED = Boxes(float32, (200, 201), (6, 5), (3000,))
 _SPARSE = Boxes(float32, (2000, 2001), (3, 2), (4200,))
-_SPECKS = Boxes(float32, (100, 101), (2, 3), (9000,))
-_LAYERED = Boxes(uint8, (1900, 1920), (90, 100), (1500,))
-_FRAMES = Boxes(float32, (700_000,), (600,), (1100,))
 _HIGH = Boxes(float32, (700, 90), (400, 32), (20,))
 _PILED = Boxes(float32, (20, 27), (12, 16), (900,))
 _TOKENS = Rows(float32, (700, 3), 23, 16)
@@ -80,9 +77,6 @@ PATH_CALLS = {
     "planned_store": _write("tile_store", _MANY),
     "planned_store_to_new": _write("tile_store", _MANY, new=True),
     "planned_crowded_store_to_new": _write("tile_store", _CROWDED, new=True),
-    "planned_store_of_specks": _write("tile_store", _SPECKS),
-    "planned_layered_store": _write("tile_store", _LAYERED),
-    "planned_store_of_frames_to_new": _write("tile_store", _FRAMES, new=True),
     "planned_sparse_store": _write("tile_store", _SPARSE),
     "flat_store": _write("tile_store", Boxes(float32, (9000, 6, 6), (700, 6, 6), (9,))),
     "add": _write("tile_add", _FEW),

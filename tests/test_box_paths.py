@@ -16,14 +16,7 @@ from box_cases import (
     shifted_grid,
     wild,
 )
-from differential import (
-    ADD_WAYS,
-    assert_matches_reference,
-    each_add_way,
-    each_way,
-    each_way_and_xla,
-    parametrize_paths,
-)
+from differential import assert_matches_reference, each_way, each_way_and_xla, parametrize_paths
 from inputs import canvas, new_like, noise, small_integers
 from jax.numpy import bfloat16, float16, float32, int32, uint8
 from reference import assert_same_bits
@@ -114,10 +107,10 @@ FULL_BLOCKS = {
 FORCED = [*ORDINARY, *RANKS, *PLANS, *SPECKS, "repeated_rank_5", "repeated_dense_plan"]
 
 
-def paths(*quick, **forcing):
+def paths(*quick, forced=()):
     kernels_only = COPY_WIDTHS | RANKS | PLANS | SPECKS | REPEATED
     return parametrize_paths(
-        "boxes", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick, **forcing
+        "boxes", everywhere=ORDINARY, kernels_only=kernels_only, quick=quick, forced=forced
     )
 
 
@@ -137,7 +130,7 @@ def test_ordered_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes)
 
 
-@paths("aligned", "repeated_aligned", forced=["rows_of_bytes", "dense_plan"], ways=["masks"])
+@paths("aligned", "repeated_aligned")
 def test_disjoint_stores(implementation, boxes):
     box_cases.check_stores(implementation, boxes, DISJOINT, disjoint=True)
 
@@ -161,7 +154,6 @@ def test_disjoint_copies(implementation, boxes):
     "overlap_shared_by_warps",
     "mat66",
     forced=FORCED,
-    ways=ADD_WAYS,
 )
 def test_adds(implementation, boxes):
     box_cases.check_adds(implementation, boxes)
@@ -227,26 +219,10 @@ def test_copies_big_enough_to_run_in_array_order(implementation, boxes):
     quick=["rows", "words"],
 )
 def test_loads_of_large_overlapping_tiles_in_phases(implementation, boxes):
-    assert box_cases.gpu_load_path(boxes).in_phases
     box_cases.check_loads(implementation, boxes, (wild,), modes=("fill", "edge"))
 
 
-TALL_CELLS = {
-    "rank_2": Boxes(uint8, (6000, 6016), (170, 145), (1500,)),
-    "rank_3": Boxes(bfloat16, (200, 210, 512), (24, 27, 40), (900,)),
-}
-
-
-@pytest.mark.gpu
-@parametrize_paths("boxes", kernels_only=TALL_CELLS, forced=TALL_CELLS, ways=["masks"])
-def test_stores_big_enough_for_cells_of_many_rows(implementation, boxes):
-    """A pile has more tiles than a mask has bits, and a copy's tiles overhang their source."""
-    box_cases.check_stores(implementation, boxes, (scattered, piles))
-    box_cases.check_copies(implementation, boxes, (scattered, piles))
-    box_cases.check_store_gradients(implementation, boxes, (scattered, piles))
-
-
-@each_add_way
+@each_way
 def test_sums_deep_enough_for_both_a_plan_and_slices(implementation):
     boxes = Boxes(bfloat16, (120, 201), (5, 9), (45_000,))
     box_cases.check_adds(implementation, boxes, (scattered,))

@@ -2,7 +2,7 @@
 
 import box_cases
 from box_problems import problems, some_placements
-from differential import each_add_way_and_xla, each_way_and_xla
+from differential import each_way_and_xla
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,7 @@ def test_stores_and_copies(implementation, boxes, check, disjoint):
     check(implementation, boxes, some_placements(boxes, disjoint), disjoint)
 
 
-@each_add_way_and_xla
+@each_way_and_xla
 @given(problems, st.sampled_from(["drop", "edge", "wrap"]))
 def test_adds(implementation, boxes, mode):
     box_cases.check_adds(implementation, boxes, some_placements(boxes), [mode])

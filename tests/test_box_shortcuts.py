@@ -5,13 +5,7 @@ import jax
 import numpy as np
 import pytest
 from box_cases import Boxes, grid, inside, one_spot, repeated, scattered
-from differential import (
-    ADD_WAYS,
-    assert_matches_reference,
-    each_add_way,
-    each_way,
-    parametrize_paths,
-)
+from differential import assert_matches_reference, each_way, parametrize_paths
 from inputs import new_like, small_integers
 from jax.numpy import bfloat16, float8_e4m3fn, float32, int32, uint8
 
@@ -119,14 +113,12 @@ def test_stores_of_high_piles(implementation, boxes):
     box_cases.check_store_gradients(implementation, boxes, placements)
 
 
-@parametrize_paths(
-    "boxes", kernels_only=HIGH_PILES, quick=("specks",), forced=NARROW_PILES, ways=ADD_WAYS
-)
+@parametrize_paths("boxes", kernels_only=HIGH_PILES, quick=("specks",), forced=NARROW_PILES)
 def test_sums_of_high_piles(implementation, boxes):
     box_cases.check_adds(implementation, boxes, (one_spot, nearly(one_spot), few_spots))
 
 
-@each_add_way
+@each_way
 @pytest.mark.parametrize("tile", [(3, 5), (2, 2)])
 def test_piles_in_several_batch_items(implementation, tile):
     boxes = Boxes(float32, (2000, 2001), tile, (4200,))
@@ -140,7 +132,7 @@ def test_piles_in_several_batch_items(implementation, tile):
     assert_matches_reference(program, implementation, {"piles": (*data, offsets)})
 
 
-@each_add_way
+@each_way
 def test_specks_in_the_bin_of_a_high_pile(implementation):
     def beside_a_pile(rng, boxes):
         offsets = np.full(boxes.index_shape, 1)

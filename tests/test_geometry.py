@@ -30,7 +30,7 @@ many_examples = settings(max_examples=4 * settings().max_examples)
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("geometry") / "serial.so"
     sources = [Path(__file__).with_name("geometry") / "serial.cc"]
-    sources += [FFI / "paths" / f"box_{name}.cc" for name in ("cells", "crowding", "geometry")]
+    sources += [FFI / "paths" / name for name in ("box_cells.cc", "box_geometry.cc")]
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", "-I", FFI, "-I", FFI / "include"]
     subprocess.run(["c++", *flags, "-o", path, *sources], check=True)
     return ctypes.CDLL(str(path))

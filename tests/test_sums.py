@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import reference
 from box_cases import Boxes
-from differential import assert_matches_reference, each_add_way, each_add_way_and_xla
+from differential import assert_matches_reference, each_way, each_way_and_xla
 from inputs import FLOAT8, INTEGERS, SUB_BYTE, WIDE_FLOATS, new_like, noise, small_integers
 from reference import assert_same_bits
 
@@ -43,13 +43,13 @@ def check_sums(implementation, boxes):
         assert_matches_reference(program, implementation, {"scattered": (*data, offsets)})
 
 
-@each_add_way_and_xla
+@each_way_and_xla
 @pytest.mark.parametrize("dtype", [*INTEGERS, *NARROW_FLOATS, *WIDE_FLOATS])
 def test_every_numeric_dtype(implementation, dtype):
     check_sums(implementation, Boxes(dtype, (23, 37), (5, 19), (40,)))
 
 
-@each_add_way
+@each_way
 @pytest.mark.parametrize("dtype", [*INTEGERS[:4], jnp.float16, jnp.bfloat16, *WIDE_FLOATS])
 @pytest.mark.parametrize(
     ("array", "tile", "count"),
@@ -117,7 +117,7 @@ def test_a_running_sum_may_exceed_the_narrow_range(ops):
     assert_same_bits(ops.tile_add(np.float16([5]), tiles, [[0]] * 6), np.float16([5]))
 
 
-@each_add_way_and_xla
+@each_way_and_xla
 @pytest.mark.parametrize("dtype", [jnp.float8_e5m2, jnp.bfloat16, jnp.float32, jnp.complex64])
 @pytest.mark.parametrize("count", [6, 400])
 def test_cells_that_no_tile_touches_keep_their_bits(ops, dtype, count):
@@ -148,7 +148,7 @@ def test_cells_that_no_tile_touches_keep_their_bits(ops, dtype, count):
     ],
     ids=["one_spot", "scanned", "planned_in_one_block", "dense", "hashed"],
 )
-@each_add_way  # The XLA form promises no order on a GPU.
+@each_way  # The XLA form promises no order on a GPU.
 def test_sums_have_the_same_bits_on_every_run_and_at_any_address(implementation, boxes, place):
     rng = np.random.default_rng(0)
     tiles, offsets = rng.standard_normal(boxes.tiles, np.float32), boxes.indices(place(rng, boxes))

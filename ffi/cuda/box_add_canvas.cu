@@ -48,13 +48,13 @@ __global__ void __launch_bounds__(kCanvasThreads, kCanvasBlocksPerProcessor)
   Canvas<Rank> canvas(job, launch, memory);
   if (!canvas.claim(neutral_sum<Sum>())) return;
 
-  const bool touched = canvas.template for_lists<Searching::kSums>([&](int listed, bool is_pile) {
+  const bool touched = canvas.template for_lists<true>([&](int listed, bool is_pile) {
     const auto from = [](const auto* values) {
       return [values = settled(values)](unsigned at) { return values[at]; };
     };
     if (is_pile) {
       add_strokes<1, Sum>(canvas, listed, launch.side_by_side,
-                          from(reinterpret_cast<const Sum*>(launch.search.piles.sums)),
+                          from(reinterpret_cast<const Sum*>(launch.piles.sums)),
                           [](Sum sum) { return sum; });
     } else {
       add_strokes<kLoads, Sum>(canvas, listed, launch.side_by_side,

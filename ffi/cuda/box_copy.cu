@@ -33,14 +33,14 @@ __global__ void __launch_bounds__(kCopyThreads, kCopyBlocksPerProcessor)
   }
 }
 
-void copy_by_runs(Stream stream, const BoxJob& any_job, Phasing phasing) {
-  const CopyPath path = choose_copy(any_job, phasing);
+void copy_by_runs(Stream stream, const BoxJob& any_job) {
+  const CopyPath path = choose_copy(any_job);
   if (path.panel.rows > 1) return copy_flat(stream, any_job, path);
-  const int64_t most_turns = path.tiling.runs * (phasing.phases > 1 ? 4 : 1);
+  const int64_t most_turns = path.tiling.runs * (path.phasing.phases > 1 ? 4 : 1);
   with_compact(any_job, most_turns, [&]<int Rank>(const BoxJobOf<Rank>& job) {
     CopyLaunch<Rank> copy(job, path);
     const int64_t per_tile = int64_t{job.rows.value()} * copy.segments.per_row.value();
-    const Phases<Rank> phases(job, per_tile, phasing);
+    const Phases<Rank> phases(job, per_tile, path.phasing);
     copy.tiling.runs = max_of<int64_t>(copy.tiling.runs, phases.turns());
     const Grid grid{copy.tiling.blocks(), kCopyThreads};
     const auto run = [&]<int Grain, bool Joins> {

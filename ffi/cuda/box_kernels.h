@@ -7,12 +7,11 @@ namespace jax_tiles::gpu {
 
 struct Piles;
 
-void copy_by_runs(Stream stream, const BoxJob& job, Phasing phasing);
+void copy_by_runs(Stream stream, const BoxJob& job);
 void copy_flat(Stream stream, const BoxJob& job, const CopyPath& path);
-void load_words(Stream stream, const BoxJob& job, Phasing phasing);
+void load_words(Stream stream, const BoxJob& job);
 void store_words(Stream stream, const BoxJob& job);
 void store_on_canvas(Stream stream, const BoxJob& job, const CanvasPath& path);
-void store_by_masks(Stream stream, const BoxJob& job, const MaskPath& path);
 void zero_uncovered(Stream stream, const BoxJob& job, const CellPath& path);
 
 Piles sum_piles(Stream stream, const BoxJob& job, std::byte* scratch);

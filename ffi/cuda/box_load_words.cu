@@ -2,6 +2,7 @@
 #include "cuda/box_kernels.h"
 #include "cuda/words.cuh"
 #include "geometry/box_phases.h"
+#include "paths/box_traversal.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kCopyThreads, resident_blocks(Rank))
                                    ArrayView<Rank, true>{launch, kArray, array.box});
 }
 
-void load_words(Stream stream, const BoxJob& any_job, Phasing phasing) {
+void load_words(Stream stream, const BoxJob& any_job) {
   const WordPath path = choose_words(any_job);
   with_unrolled(any_job, [&]<int Rank>(const BoxJobOf<Rank>& job) {
     with_word(path.word_bytes, [&]<class Word>(Word) {
@@ -70,7 +71,8 @@ void load_words(Stream stream, const BoxJob& any_job, Phasing phasing) {
                     kSome = min_of(kMost, 4);
       // A load that has no word costs as much as any other.
       const int words = path.words_per_lane;
-      const Phases<Rank> phases(job, path.parts, words > 2 ? phasing : Phasing{});
+      const Phases<Rank> phases(job, path.parts,
+                                words > 2 ? choose_load_order(any_job).phasing : Phasing{});
       launch(stream,
              words <= 2                       ? box_load_words<Rank, Word, 1>
              : round_up(words, kSome) < kMost ? box_load_words<Rank, Word, kSome>

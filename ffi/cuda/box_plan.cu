@@ -29,10 +29,14 @@ struct alignas(8) Entry {
 // and group, and then the place where each group starts in each slice.
 struct Planning {
   int32_t* words;
-  int64_t item_words, bucket_starts, disjoint, entries, group_starts;
+  int64_t item_words, bucket_starts, entries, group_starts;
   Divider32 slices, groups, group_buckets;
   int tiles, slice_tiles, buckets, stage_words;
   bool stable;
+
+  __device__ __forceinline__ int32_t* disjoint(int32_t* plan) const {
+    return plan + bucket_starts + buckets + 1;
+  }
 
   __device__ __forceinline__ Entry* entries_of(int32_t* plan) const {
     return reinterpret_cast<Entry*>((address_of(plan + entries) + sizeof(int32_t)) &
@@ -77,7 +81,7 @@ __global__ void __launch_bounds__(S::kThreads)
   if (threadIdx.x == 0) starts[groups] = count;
   if (threadIdx.x == 0 && slice == 0) {
     plan[planning.bucket_starts + planning.buckets] = planning.tiles;
-    plan[planning.disjoint] = certifies;  // until a group finds otherwise
+    *planning.disjoint(plan) = certifies;  // until a group finds otherwise
   }
 }
 
@@ -163,9 +167,11 @@ __global__ void __launch_bounds__(S::kThreads)
           stage[slot] = keyed.entry.number;
           return;
         }
-        const int number = keyed.entry.number;
-        write_record(records.words, slot, columns, {number, offsets_of(number)},
-                     keyed.first_offset);
+        int32_t* record = records.words + int64_t{slot} * (columns + 1);
+        record[0] = keyed.entry.number;
+        record[1] = keyed.first_offset;
+        JAX_TILES_ROLLED
+        for (int c = 1; c < columns; ++c) record[1 + c] = offsets_of(keyed.entry.number)[c];
       });
   if (numbers_only) {
     __syncthreads();  // Others wrote the numbers.
@@ -173,7 +179,7 @@ __global__ void __launch_bounds__(S::kThreads)
   } else {
     records.flush(stage);
   }
-  if (certifies && __syncthreads_or(may_overlap) && threadIdx.x == 0) plan[planning.disjoint] = 0;
+  if (certifies && __syncthreads_or(may_overlap) && threadIdx.x == 0) *planning.disjoint(plan) = 0;
 }
 
 namespace {
@@ -197,7 +203,6 @@ void plan_with(Stream stream, const BoxJob& job, int32_t* words, PlanUse use) {
   const Planning planning{words,
                           job.plan.item_words,
                           job.plan.record_words,
-                          job.plan.disjoint_word(),
                           job.plan.table_words(),
                           job.plan.table_words() + 1 + 2 * tiles,
                           Divider32(slices),

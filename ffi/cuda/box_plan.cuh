@@ -18,16 +18,6 @@ __device__ __forceinline__ bool on_one_grid(const Boxes<Rank>& boxes, const int3
   return same;
 }
 
-// The caller may have loaded the tile's first offset early.
-__device__ __forceinline__ void write_record(int32_t* records, int64_t slot, int columns, Tile tile,
-                                             int32_t first_offset) {
-  int32_t* record = records + slot * (columns + 1);
-  record[0] = tile.number;
-  record[1] = first_offset;
-  JAX_TILES_ROLLED
-  for (int c = 1; c < columns; ++c) record[1 + c] = tile.offsets[c];
-}
-
 // For a job that has_short_plan().
 void plan_in_one_launch(Stream stream, const BoxJob& job, int32_t* words, PlanUse use);
 

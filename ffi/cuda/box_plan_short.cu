@@ -53,11 +53,15 @@ __global__ void __launch_bounds__(kThreads)
   });
   const int earlier = own_bucket < 0 ? 0 : (counts[own_bucket + 1] - counts[own_bucket]) / kEarlier;
   const int slot = take_slot<kThreads>(counts, own_bucket, own_tiles, use == PlanUse::kSums);
-  if (own_bucket >= 0)
-    write_record(plan, slot % kEarlier + earlier, boxes.columns, own, own.offsets[0]);
+  if (own_bucket >= 0) {
+    int32_t* record = plan + (slot % kEarlier + earlier) * (boxes.columns + 1);
+    record[0] = own.number;
+    JAX_TILES_ROLLED
+    for (int c = 0; c < boxes.columns; ++c) record[1 + c] = own.offsets[c];
+  }
   if (slice > 0) return;
   may_overlap = __syncthreads_or(may_overlap);
-  if (threadIdx.x == 0) plan[layout.disjoint_word()] = !may_overlap;
+  if (threadIdx.x == 0) plan[layout.table_words() - 1] = !may_overlap;
 }
 
 void plan_in_one_launch(Stream stream, const BoxJob& any_job, int32_t* words, PlanUse use) {

@@ -13,7 +13,7 @@ constexpr int kNobody = -1;
 template <int Rank>
 __device__ __forceinline__ bool note_winners(const Canvas<Rank>& canvas) {
   int* winners = canvas.template slots<int>();
-  return canvas.template for_lists<Searching::kStores>([&](int listed, bool) {
+  return canvas.template for_lists<false>([&](int listed, bool) {
     constexpr int kSteps = 4;
     canvas.template for_strokes<kSteps>(listed, [&](auto stroke_at, auto) {
       Stroke strokes[kSteps];
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kCanvasThreads, kCanvasBlocksPerProcessor)
   if (job.source == BoxSource::kArray) {
     src = settled(item_of(src, canvas.item.source, kCopySource));
     const int32_t* offsets = job.source_offsets + job.boxes.entry(canvas.item.index, 0);
-    const int first_slot = first_tile(job, canvas.item) * launch.tile_slots;
+    const int first_slot = canvas.first_tile() * launch.tile_slots;
     const auto read = [&](int slot, int part) {
       const Spot spot = find_source(job.boxes, words, offsets, winners[slot] - first_slot);
       return spot.exists ? src[spot.at + part] : *reinterpret_cast<const Word*>(&job.fill);
@@ -138,7 +138,8 @@ __global__ void __launch_bounds__(kCanvasThreads, kCanvasBlocksPerProcessor)
 }
 
 void store_on_canvas(Stream stream, const BoxJob& any_job, const CanvasPath& path) {
-  const int word_bytes = cell_word_bytes(any_job);
+  if (any_job.gather) zero(stream, any_job.dst, any_job.tiles() * any_job.tile_bytes);
+  const int word_bytes = common_alignment(alignment(any_job), any_job.unit);
   with_unrolled(any_job, [&]<int Rank>(const BoxJobOf<Rank>& job) {
     const CanvasLaunch<Rank> canvas(job, path, word_bytes);
     with_word(word_bytes, [&]<class Word>(Word) {

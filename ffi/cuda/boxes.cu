@@ -23,19 +23,17 @@ void add(Stream stream, const BoxJob& job, BoxPath path, std::span<std::byte> sc
 }  // namespace
 
 void move_boxes(Stream stream, BoxJob job, Way way, std::span<std::byte> scratch) {
-  const BoxPath path = choose_path(job, way, job.plan.words != nullptr);
+  const BoxPath path = choose_path(job, way);
   if (path.zeroes_first) {
-    zero(stream, job.dst,
-         job.batch.items * (job.gather ? tiles_bytes(job) : job.array_bytes[kArray]));
+    zero(stream, job.dst, job.batch.items * job.array_bytes[kArray]);
     job.fresh = false;
   }
-  // The owner of a cell writes its own zeros.
+  // A canvas, like a cell of sums, writes its own zeros.
+  if (job.fresh && !job.add && path.way != Way::kCanvas) zero_uncovered(stream, job, path.cells);
   if (job.add) return add(stream, job, path, scratch);
   if (path.way == Way::kCanvas) return store_on_canvas(stream, job, path.canvas);
-  if (path.way == Way::kMasks) return store_by_masks(stream, job, path.masks);
-  if (job.fresh) zero_uncovered(stream, job, path.cells);
-  if (path.way == Way::kRuns) return copy_by_runs(stream, job, path.phasing);
-  job.gather && !job.ordered ? load_words(stream, job, path.phasing) : store_words(stream, job);
+  if (path.way == Way::kRuns) return copy_by_runs(stream, job);
+  job.gather && !job.ordered ? load_words(stream, job) : store_words(stream, job);
 }
 
 }  // namespace jax_tiles::gpu

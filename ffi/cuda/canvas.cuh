@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "cuda/region_search.cuh"
+#include "cuda/sums.cuh"
 #include "paths/tuning.h"
 
 namespace jax_tiles::gpu {
@@ -32,19 +32,27 @@ struct CanvasLaunch {
   };
 
   int owners;
-  Divider32 cells, lanes;  // The last is how many share a piece.
+  Divider32 cells, slices, lanes;  // The last is how many share a piece.
   int unit_slots, slot_words, tile_slots, slots = 1, window_slots = 1, side_by_side;
   unsigned guards = 0;
   Axis axis[Rank];
-  RegionLaunch<Rank> search;
+  Probe<Rank> probe;
+  Piles piles;
 
   CanvasLaunch(const BoxJobOf<Rank>& job, const CanvasPath& path, int word_bytes, Piles piles = {})
       : owners(path.cells * path.slices),
         cells(path.cells),
+        slices(path.slices),
         unit_slots(jax_tiles::unit_slots(job, job.unit)),
         slot_words(job.unit / unit_slots / word_bytes),
         tile_slots(job.tile_bytes / job.unit * unit_slots),
-        search{cell_probe(job, path.step), Divider32(path.slices), piles} {
+        probe(job.boxes, job.plan.words != nullptr,
+              [&](int d) {
+                // Cells that start on a bin meet one bin less.
+                const int tile = job.boxes.axis[d].tile.value();
+                return path.step[d] - (tile > 1 && path.step[d] % tile == 0 ? tile - 1 : 0);
+              }),
+        piles(piles) {
     unsigned field = 1;
     for (int d = 0; d < Rank; ++d) {
       const auto& from = job.boxes.axis[d];
@@ -93,7 +101,7 @@ class Canvas {
 
   __device__ __forceinline__ Canvas(const BoxJobOf<Rank>& job, const CanvasLaunch<Rank>& launch,
                                     CanvasMemory<Rank>& memory)
-      : job_(job), launch_(launch), memory_(memory), region_(memory.region[warp_]) {}
+      : job_(job), launch_(launch), memory_(memory), region_(memory.region[threadIdx.x / 32]) {}
 
   // The whole block calls this. Returns false if this warp has no cell.
   template <class Slot>
@@ -104,9 +112,9 @@ class Canvas {
     } blanks;
     for (Slot& slot : blanks.slot) slot = blank;
     for (int i = 0; i < kCanvasBytes / sizeof(uint4); i += 32)
-      memory_.canvas[warp_][i + lane] = bit_cast<uint4>(blanks);
+      memory_.canvas[threadIdx.x / 32][i + lane] = bit_cast<uint4>(blanks);
 
-    const int owner = blockIdx.x * kCanvasWarps + warp_;
+    const int owner = blockIdx.x * kCanvasWarps + threadIdx.x / 32;
     const auto split = launch_.cells.split(owner);
     slice = split.quotient;
     int rest = split.remainder;
@@ -125,33 +133,92 @@ class Canvas {
 
   template <class Slot>
   __device__ __forceinline__ Slot* slots() const {
-    return reinterpret_cast<Slot*>(memory_.canvas[warp_]);
+    return reinterpret_cast<Slot*>(memory_.canvas[threadIdx.x / 32]);
   }
 
   // Calls `paint(listed, is_pile)` for one list of pieces after another, in the plan's order.
   // Returns whether there were any.
-  template <Searching For, class Paint>
+  template <bool Adds, class Paint>
   __device__ __forceinline__ bool for_lists(Paint paint) const {
-    RegionSearch<Rank, For> search(job_, launch_.search, item, region_, slice);
+    const TileList<Rank> list = job_.list(item);
     int listed = 0;
     bool any = false;
+    // The lanes hold a stretch each, and go through all of them as through one: `end` is where a
+    // lane's ends in that, and `shift` takes it to positions.
+    int next_stretch = 0, first = 0, total = 0, end = 0, shift = 0;
+    Range<int> bins{};
     JAX_TILES_ROLLED
-    do {
+    for (bool more = true; more;) {
+      if (first >= total) {
+        Stretch<int> own{};
+        if (next_stretch + lane < launch_.probe.stretches)
+          own = list.stretch_near(region_, launch_.probe, next_stretch + lane);
+        next_stretch += 32;
+        end = own.count;
+        for (int step = 1; step < 32; step *= 2) {
+          const int before = __shfl_up_sync(kAllLanes, end, step);
+          if (lane >= step) end += before;
+        }
+        shift = own.first + own.count - end;
+        bins = own.bins;
+        total = __shfl_sync(kAllLanes, end, 31);
+        const auto [each, spare] = launch_.slices.split(total);
+        first = each * slice + min_of(spare, slice);
+        total = first + each + (slice < spare);
+      }
+      int holder = 0;
+      for (int step = 16; step > 0; step /= 2) {
+        if (__shfl_sync(kAllLanes, end, holder + step - 1) <= first + lane) holder += step;
+      }
+      const int position = list.position(first + lane + __shfl_sync(kAllLanes, shift, holder));
+      const Range<int> own_bins{__shfl_sync(kAllLanes, bins.begin, holder),
+                                __shfl_sync(kAllLanes, bins.end, holder)};
+      // A pile of sums has a round, and a list, to itself.
+      const unsigned piles =
+          !Adds ? 0
+                : __ballot_sync(kAllLanes, first + lane + kPileTiles <= total &&
+                                               position % kPileTiles == 0 &&
+                                               launch_.piles.holds(item.result, position));
+      const bool is_pile = piles & 1 && listed == 0;
+      int taken = is_pile ? 1
+                  : piles ? __ffs(piles) - 1
+                          : 32,
+          passed = is_pile ? kPileTiles : taken;
+      int number = -1;
+      if (!Adds && total - first >= kLeap) {
+        const int ahead = __shfl_sync(kAllLanes, end, __shfl_sync(kAllLanes, holder, 0)) - first;
+        const Equals equals = find_equals(list, __shfl_sync(kAllLanes, position, 0), ahead);
+        if (equals.count > 0) taken = 1, passed = equals.count, number = equals.last;
+      }
+
+      bool hit = lane < taken && first + lane < total;
       Mark piece;
-      const auto round = search.next(
-          [&](const Box<Rank>& box, int number) { piece = cut(box, number); }, listed == 0);
-      const unsigned hits = __ballot_sync(kAllLanes, round.hit);
-      if (round.hit) pieces()[listed + lanes_before(hits)] = piece;
+      if (hit) {
+        const Tile tile = list.at(position);
+        const Box<Rank> box = list.box(tile);
+        hit = job_.boxes.overlap(box, region_) && list.belongs(box, own_bins);
+        piece = cut(box, is_pile ? launch_.piles.number(item.result, position)
+                                 : first_tile() + max_of(number, tile.number));
+      }
+      const unsigned hits = __ballot_sync(kAllLanes, hit);
+      if (hit) pieces()[listed + __popc(hits & ((1u << lane) - 1))] = piece;
       listed += __popc(hits);
-      if (listed > 0 && (listed > 32 || round.meets_pile || !search.more())) {
+      first += passed;
+      more = first < total || next_stretch < launch_.probe.stretches;
+      if (listed > 0 && (listed > 32 || piles || !more)) {
         __syncwarp();  // All lanes read the list.
-        paint(listed, round.is_pile);
+        paint(listed, is_pile);
         __syncwarp();  // No lane still reads it, and all see the canvas.
         listed = 0;
         any = true;
       }
-    } while (search.more());
+    }
     return any;
+  }
+
+  // The batch item's, in the buffer of tiles.
+  __device__ __forceinline__ int first_tile() const {
+    return (job_.gather ? item.result : item.source) * job_.boxes.count.value();
   }
 
   // The pieces of a step are taken by groups of lanes. This is the lane's.
@@ -213,7 +280,43 @@ class Canvas {
   }
 
  private:
-  __device__ __forceinline__ Mark* pieces() const { return memory_.pieces[warp_]; }
+  // Of stored tiles in a row with one box, only the last is listed. This many are compared at once.
+  static constexpr int kLeap = 256;
+
+  struct Equals {
+    int count = 0, last = 0;  // The last is their largest number.
+  };
+
+  // Among the `most` tiles from `position` on.
+  __device__ __forceinline__ Equals find_equals(const TileList<Rank>& list, int position,
+                                                int most) const {
+    Equals equals;
+    most = min_of(most, job_.boxes.count.value() - position);
+    if (job_.boxes.extents || most < kLeap) return equals;
+    const int32_t *own = list.at(position).offsets, *far = list.at(position + kLeap - 1).offsets;
+    const int column = min_of(lane, job_.boxes.columns - 1);
+    if (__any_sync(kAllLanes, own[column] != far[column])) return equals;
+    JAX_TILES_ROLLED
+    for (; equals.count + kLeap <= most; equals.count += kLeap) {
+      bool same = true;
+      int last = equals.last;
+      JAX_TILES_ROLLED
+      for (int c = 0; c < job_.boxes.columns; ++c) {
+        for (int i = 0; i < kLeap; i += 32) {
+          const Tile tile = list.at(position + equals.count + i + lane);
+          same &= tile.offsets[c] == own[c];
+          last = max_of(last, tile.number);
+        }
+      }
+      if (!__all_sync(kAllLanes, same)) break;
+      equals.last = last;
+    }
+    for (int step = 16; step > 0; step /= 2)
+      equals.last = max_of(equals.last, __shfl_xor_sync(kAllLanes, equals.last, step));
+    return equals;
+  }
+
+  __device__ __forceinline__ Mark* pieces() const { return memory_.pieces[threadIdx.x / 32]; }
 
   __device__ __forceinline__ int in_slots(int d, int steps) const {
     return d == 0 ? steps * launch_.unit_slots : steps;
@@ -260,7 +363,6 @@ class Canvas {
     return piece;
   }
 
-  const int warp_ = warp_number();
   const BoxJobOf<Rank>& job_;
   const CanvasLaunch<Rank>& launch_;
   CanvasMemory<Rank>& memory_;

@@ -71,11 +71,11 @@ class CellOwner {
   const BoxJobOf<Rank>& job;
   const CellLaunch<Rank>& launch;
   CellState<Rank>& state;
-  const int lane = threadIdx.x % 32, warp = warp_number();
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
 
   __device__ __forceinline__ CellOwner(const BoxJobOf<Rank>& job, const CellLaunch<Rank>& launch,
                                        CellState<Rank>* states)
-      : job(job), launch(launch), state(states[warp_number()]) {}
+      : job(job), launch(launch), state(states[threadIdx.x / 32]) {}
 
   // Returns false if this warp has no cell.
   __device__ __forceinline__ bool claim() const {
@@ -146,7 +146,7 @@ class CellOwner {
       if (__any_sync(kAllLanes, hit && position < cell.sponsor)) return Search::kLost;
       const unsigned hits = __ballot_sync(kAllLanes, hit);
       if (hit) {
-        const int slot = count + lanes_before(hits);
+        const int slot = count + __popc(hits & ((1u << lane) - 1));
         const Piece piece = cut_piece(job, launch.cells, cell, tile.number, box);
         const int64_t moved_tiles =
             pile ? launch.piles.number(cell.item.result, position) -

@@ -45,8 +45,7 @@ __device__ __forceinline__ int take_slot(int* next, int key, int active, bool st
     return key < 0 ? 0 : atomicAdd(&next[key], 1);
   }
   const int lane = threadIdx.x % 32;
-  const unsigned peers = __match_any_sync(kAllLanes, key);
-  const int earlier = lanes_before(peers);
+  const unsigned peers = __match_any_sync(kAllLanes, key), earlier = peers & ((1u << lane) - 1);
   const int own_turn = key >= 0 && earlier == 0 ? static_cast<int>(threadIdx.x) - lane : -1;
   int slot = 0;
   JAX_TILES_ROLLED
@@ -54,7 +53,7 @@ __device__ __forceinline__ int take_slot(int* next, int key, int active, bool st
     __syncthreads();  // Warps take their slots in turn.
     if (turn == own_turn) slot = atomicAdd(&next[key], __popc(peers));
   }
-  return __shfl_sync(kAllLanes, slot, __ffs(peers) - 1) + earlier;
+  return __shfl_sync(kAllLanes, slot, __ffs(peers) - 1) + __popc(earlier);
 }
 
 // Sorts `entry_at(0)` to `entry_at(count - 1)` by their `key`, in rounds of one entry a thread.

@@ -3,7 +3,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cuda/ptx>
 #include <stdexcept>
 #include <string>
 
@@ -12,15 +11,6 @@
 namespace jax_tiles::gpu {
 
 inline constexpr unsigned kAllLanes = ~0u;
-
-// In the block. Unlike a division, a shuffle tells the compiler that all lanes agree, which saves
-// it checking for divergence before each vote.
-__device__ __forceinline__ int warp_number() { return __shfl_sync(kAllLanes, threadIdx.x / 32, 0); }
-
-// How many of the lanes in a ballot come before this one.
-__device__ __forceinline__ int lanes_before(unsigned ballot) {
-  return __popc(ballot & cuda::ptx::get_sreg_lanemask_lt());
-}
 
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -70,7 +70,7 @@ struct LiveRuns {
   __device__ __forceinline__ int place(const Run& run) const {
     const unsigned lane = threadIdx.x % 32, live = __ballot_sync(kAllLanes, run.size > 0);
     const int first = lane == 0 && live ? atomicAdd(&count, __popc(live)) : 0;
-    const int own = __shfl_sync(kAllLanes, first, 0) + lanes_before(live);
+    const int own = __shfl_sync(kAllLanes, first, 0) + __popc(live & ((1u << lane) - 1));
     return run.size > 0 ? own : -1;
   }
 };

@@ -65,8 +65,7 @@ struct Plan {
         binless_buckets(other.binless_buckets),
         hashed(other.hashed) {}
 
-  JAX_TILES_HOST_DEVICE Int disjoint_word() const { return record_words + buckets.value() + 1; }
-  JAX_TILES_HOST_DEVICE Int table_words() const { return disjoint_word() + 1; }
+  JAX_TILES_HOST_DEVICE Int table_words() const { return record_words + buckets.value() + 2; }
 };
 
 // The tiles of one batch item.
@@ -109,7 +108,7 @@ struct TileList {
   }
 
   JAX_TILES_HOST_DEVICE bool known_disjoint() const {
-    return plan.words && plan.words[item * plan.item_words + plan.disjoint_word()] == 1;
+    return plan.words && bucket_start(plan.buckets.value() + 1) == 1;
   }
 
   // The positions that share a bucket with the one given.

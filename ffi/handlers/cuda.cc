@@ -20,7 +20,7 @@ void boxes(gpu::Stream stream, const Call& call) {
   const auto [job, preparation] = Decode(call);
   const std::span<std::byte> scratch = call.scratch(1);
   // The lowering has chosen already, which saves each call that work.
-  const int way = call.choice("way", {"any", "runs", "words", "canvas", "masks", "cells", "few"});
+  const int way = call.choice("way", {"any", "runs", "words", "canvas", "cells", "few"});
   if (prepare(stream, preparation)) gpu::move_boxes(stream, job, static_cast<Way>(way), scratch);
 }
 

@@ -22,8 +22,10 @@ constexpr double kSumTurn = 21, kNoteTurn = 4.2, kListTurn = 50;
 // beside it, and a copy finds a word's source on each axis.
 constexpr double kArrayByte = 0.535, kTileByte = 0.345, kRow = 10, kLoneRow = 34, kSourceAxis = 1;
 
-struct Edge : CellEdge {
-  int step = 1, window = 1;
+// What one edge of a cell contributes, as factors.
+struct Edge {
+  int step = 1, window = 1, cells = 1, stretches = 1;
+  double pieces = 1, candidates = 1;  // per tile
 };
 
 struct Layout {
@@ -83,7 +85,15 @@ class CellSearch {
     const int step = most >= size   ? size
                      : most >= tile ? most / tile * tile
                                     : std::bit_floor(static_cast<unsigned>(most));
-    return {CellEdge(job_, d, step), step, std::min(step, tile)};
+    const int across = (size + step - 1) / step;
+    const double margin = step >= tile ? std::min(tile, 2 * tile - 2) : 2 * tile - 2;
+    const double bins = std::min<double>((step + margin) / tile, axis.bins);
+    return {step,
+            std::min(step, tile),
+            across,
+            d == 0 ? 1 : static_cast<int>(std::ceil(bins)),
+            std::min<double>((step + tile - 1.0) / step, across),
+            std::min<double>(bins * tile / step, across)};
   }
 
   // The cheapest cell that is up to twice as long on one axis, other than `kept`.
@@ -146,7 +156,12 @@ class CellSearch {
 
 }  // namespace
 
-bool fits_canvas(const BoxJob& job) { return job.unit <= kMostUnitBytes && fits_cell_words(job); }
+bool fits_canvas(const BoxJob& job) {
+  // A gradient's tiles are zeroed first.
+  if (job.gather && std::ranges::any_of(job.fill.word, std::identity{})) return false;
+  return job.boxes.mode == Mode::kFill && job.unit <= kMostUnitBytes &&
+         fits_words(job, job.add ? job.number.bytes : common_alignment(alignment(job), job.unit));
+}
 
 std::optional<CanvasPath> choose_canvas(const BoxJob& job, const Crowding& crowding,
                                         double cost_to_beat) {

@@ -18,8 +18,12 @@ constexpr double kMostMeanPieces = 24;
 // The expected number of pairs of a tile and a cell that it touches.
 double count_pieces(const BoxJob& job, const CellShape& shape) {
   double pieces = job.tiles();
-  for (int d = 0; d < job.boxes.rank; ++d)
-    pieces *= CellEdge(job, d, shape.step(d), d == 0 ? job.unit : 1).pieces;
+  for (int d = 0; d < job.boxes.rank; ++d) {
+    const auto& axis = job.boxes.axis[d];
+    const int64_t grid = d == 0 ? job.unit : 1, step = shape.step(d);
+    const double reach = axis.tile.value() * grid + step - std::gcd(grid, step);
+    pieces *= std::min<double>(reach / step, ceil_div(axis.size[kArray] * grid, step));
+  }
   return pieces;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "paths/box_traversal.h"
 #include "paths/tuning.h"
 
 namespace jax_tiles {
@@ -30,10 +31,11 @@ bool likely_abut(const BoxJob& job, const Panel& panel, const Crowding& crowding
 
 }  // namespace
 
-CopyPath choose_copy(const BoxJob& job, Phasing phasing) {
+CopyPath choose_copy(const BoxJob& job) {
   const Panel panel = find_panel(job);
   const Crowding crowding(job);
   const int grain = grain_for(alignment(job));
+  const Phasing phasing = job.gather && !job.ordered ? choose_load_order(job).phasing : Phasing{};
   const bool sorted = job.plan.words && phasing.phases == 1;
   // In a load, groups must not cut the tiles within sectors.
   const bool groups =
@@ -55,7 +57,7 @@ CopyPath choose_copy(const BoxJob& job, Phasing phasing) {
   // A small job stays in the cache.
   const bool fetches_edges = !job.gather && job.batch.items * tiles_bytes(job) > 4 * kMiB &&
                              !(job.plan.words && likely_abut(job, panel, crowding));
-  return {tiling, panel, group_bits, grain, fetches_edges, joins};
+  return {tiling, panel, group_bits, grain, fetches_edges, joins, phasing};
 }
 
 double runs_cost(const BoxJob& job, const Crowding& crowding, bool plans) {

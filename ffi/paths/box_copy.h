@@ -17,9 +17,10 @@ struct CopyPath {
   int grain;
   bool fetches_edges;
   bool joins;  // runs that meet within a vector
+  Phasing phasing;
 };
 
-CopyPath choose_copy(const BoxJob& job, Phasing phasing = {});
+CopyPath choose_copy(const BoxJob& job);
 
 // Of a store or its gradient.
 double runs_cost(const BoxJob& job, const Crowding& crowding, bool plans);

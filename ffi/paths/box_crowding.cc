@@ -1,7 +1,6 @@
 #include "paths/box_crowding.h"
 
 #include <cmath>
-#include <numeric>
 
 namespace jax_tiles {
 
@@ -22,18 +21,6 @@ Crowding::Crowding(const BoxJob& job) : stretches(1) {
   covered = may_be_grid ? min_of(depth, 1.0) : -std::expm1(-depth);
   touched = covered * job.batch.items * job.array_bytes[kArray];
   if (may_be_grid) rivals = 0;
-}
-
-CellEdge::CellEdge(const BoxJob& job, int d, int step, int64_t scale) {
-  const auto& axis = job.boxes.axis[d];
-  const int64_t tile = axis.tile.value() * scale, size = axis.size[kArray] * scale;
-  cells = ceil_div(size, step);
-  const bool starts_on_bins = step >= tile && (step % tile == 0 || cells == 1);
-  const double margin = starts_on_bins ? min_of(tile, 2 * (tile - scale)) : 2 * (tile - scale);
-  const double bins = min_of<double>((step + margin) / tile, axis.bins);
-  stretches = d == 0 ? 1 : std::ceil(bins);
-  pieces = min_of<double>(static_cast<double>(step + tile - std::gcd(scale, step)) / step, cells);
-  candidates = clamp<double>(bins * tile / step, pieces, cells);
 }
 
 }  // namespace jax_tiles

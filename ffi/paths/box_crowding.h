@@ -15,15 +15,4 @@ struct Crowding {
   explicit Crowding(const BoxJob& job);
 };
 
-// How an axis meets tiles when it is cut into cells. Each number is a factor of the whole array's.
-struct CellEdge {
-  int64_t cells = 1;
-  int stretches = 1;                  // of a plan, to be read for one cell
-  double pieces = 1, candidates = 1;  // the cells that a tile touches, and those that look at it
-
-  CellEdge() = default;
-  // A cell is `step` long, in units of which `scale` make one step on the axis.
-  CellEdge(const BoxJob& job, int d, int step, int64_t scale = 1);
-};
-
 }  // namespace jax_tiles

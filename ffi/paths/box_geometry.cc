@@ -70,8 +70,6 @@ int alignment(const BoxJob& job) {
   return common_alignment(address_of(job.dst), address_of(job.src.data), edge_alignment(job));
 }
 
-bool has_fill(const BoxJob& job) { return std::ranges::any_of(job.fill.word, std::identity{}); }
-
 void accept_alignment_promise(BoxJob& job) {
   // Edge moves far tiles off the grid of vectors. In a new array, the ends of a tile that broke the
   // promise would be left unwritten.

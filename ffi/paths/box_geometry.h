@@ -39,9 +39,6 @@ void accept_alignment_promise(BoxJob& job);
 // Of one batch item.
 inline int64_t tiles_bytes(const BoxJob& job) { return job.boxes.count.value() * job.tile_bytes; }
 
-// Whether the fill is other than zero.
-bool has_fill(const BoxJob& job);
-
 // The rank of the kernel that serves a job.
 inline int compiled_rank(const BoxJob& job) { return round_up(job.boxes.rank, 2); }
 

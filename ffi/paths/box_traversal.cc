@@ -22,42 +22,33 @@ Phasing most_phases(const BoxJob& job, double bytes) {
   return best;
 }
 
-// Otherwise the cache hides what neighbours share: sectors, cache lines, or the same data.
-bool outgrows_cache(const BoxJob& job) {
-  const int64_t moved = tiles_bytes(job), array = job.array_bytes[kArray];
-  return moved * job.batch.items >= 32 * kMiB && array >= 16 * kMiB && 2 * moved >= array;
-}
+}  // namespace
 
-// What a load reads in vain if its tiles come in no order. A row on its own wastes about one
-// 64-byte access.
-double wasted_bytes(const BoxJob& job, const Crowding& crowding, const Panel& panel) {
+// It does where neighbours share sectors or cache lines, or read the same data, and the cache is
+// too small to hide that.
+bool order_pays(const BoxJob& job, const Crowding& crowding) {
   const int64_t moved = tiles_bytes(job), array = job.array_bytes[kArray];
+  if (moved * job.batch.items < 32 * kMiB || array < 16 * kMiB || 2 * moved < array) return false;
+  const Panel panel = find_panel(job);
+  // A tile's place in a plan costs about as much as writing one or two short rows out of order.
+  if (job.tile_bytes < kWideRowBytes && (job.gather || job.rows.value() < 4 * panel.rows))
+    return false;
   const int64_t stretch = panel.rows * job.row_bytes;
+  const bool whole_lines = stretch % kCacheLineBytes == 0;
+  if (!job.gather) return has_neighbours(job, panel) && stretch < 2 * kWideRowBytes && !whole_lines;
+
+  // In bytes' worth of time. A row on its own wastes about one 64-byte access. A plan takes 5 us
+  // and 50 ps a tile, and tiles that end within a sector are slow to write out of order. Offsets
+  // that come sorted gain nothing, hence the margin.
   // Single rows are often distinct even when they are too few for a grid.
   const double needed = job.rows.value() > 1 && !crowding.may_be_grid ? crowding.covered * array
                                                                       : std::min(moved, array);
-  const double read = moved * (stretch % kCacheLineBytes == 0 ? 1 : 1 + 60.0 / stretch);
-  return (read - needed) * job.batch.items;
-}
-
-// In bytes' worth of time. Tiles that end within a sector are slow to write out of order.
-double sorting_bytes(const BoxJob& job) {
-  const double per_tile = job.tile_bytes % kSectorBytes == 0 ? 270
-                          : loads_by_words(job)              ? 504
-                                                             : 2160;
-  return job.boxes.count.value() * per_tile;
-}
-
-}  // namespace
-
-bool sorting_pays_for_store(const BoxJob& job) {
-  if (!outgrows_cache(job)) return false;
-  const Panel panel = find_panel(job);
-  // A tile's place in a plan costs about as much as writing one or two short rows out of order.
-  if (job.tile_bytes < kWideRowBytes && job.rows.value() < 4 * panel.rows) return false;
-  const int64_t stretch = panel.rows * job.row_bytes;
-  return has_neighbours(job, panel) && stretch < 2 * kWideRowBytes &&
-         stretch % kCacheLineBytes != 0;
+  const double wasted = moved * (whole_lines ? 1 : 1 + 60.0 / stretch) - needed;
+  const double per_tile = job.tile_bytes % kSectorBytes == 0 ? 150
+                          : loads_by_words(job)              ? 280
+                                                             : 1200;
+  const double planning = 15e6 + job.boxes.count.value() * per_tile;
+  return wasted * job.batch.items > 1.8 * planning;
 }
 
 LoadOrder choose_load_order(const BoxJob& job) {
@@ -66,20 +57,13 @@ LoadOrder choose_load_order(const BoxJob& job) {
   constexpr double kPhaseBytes = 16e6, kCachedBytes = 24e6;
   // What a phase takes of a tile in one stretch. Less is slow to write, and more gains nothing.
   constexpr double kLeastStretchBytes = 2048, kMostStretchBytes = 8192;
-  // Offsets that come sorted gain nothing from either, hence the margin.
-  constexpr double kMarginBytes = 27e6;
-  if (!outgrows_cache(job) || job.tile_bytes < kWideRowBytes) return {};
   const Crowding crowding(job);
-  const Panel panel = find_panel(job);
-  const double saved = wasted_bytes(job, crowding, panel) - kMarginBytes;
-  if (saved <= 0) return {};
-  const bool sorts = saved > sorting_bytes(job);
-  if (panel.rows > 1) return {{}, sorts};
+  if (!order_pays(job, crowding)) return {};
+  if (find_panel(job).rows > 1) return {{}, true};
   const double traffic = tiles_bytes(job) + crowding.touched / job.batch.items;
   const Phasing phasing = most_phases(
       job, clamp(job.tile_bytes * kPhaseBytes / traffic, kLeastStretchBytes, kMostStretchBytes));
   if (traffic / phasing.phases <= kCachedBytes) return {phasing, false};
-  if (!sorts) return {};
   // Once sorted, a tile meets its neighbours on an outer axis only a whole slab of tiles later.
   const auto& axis = job.boxes.axis[phasing.axis];
   const bool thick = traffic * axis.tile.value() / axis.size[kArray] > kCachedBytes;

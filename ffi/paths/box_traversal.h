@@ -7,14 +7,14 @@
 namespace jax_tiles {
 
 // Whether visiting tiles in the array's order saves more than planning costs.
-bool sorting_pays_for_store(const BoxJob& job);
+bool order_pays(const BoxJob& job, const Crowding& crowding);
 
 struct LoadOrder {
   Phasing phasing;
   bool sorts = false;
 };
 
-// A store's gradient reads like a load, but has no phases.
+// Of a plain load.
 LoadOrder choose_load_order(const BoxJob& job);
 
 }  // namespace jax_tiles

@@ -57,16 +57,6 @@ bool fits_owned_words(const BoxJob& job, int word_bytes) {
   return fits_words(job, word_bytes) && job.tile_bytes <= kMostWords * word_bytes;
 }
 
-int cell_word_bytes(const BoxJob& job) {
-  return job.add ? job.number.bytes : common_alignment(alignment(job), job.unit);
-}
-
-bool fits_cell_words(const BoxJob& job) {
-  // A gradient's tiles are zeroed first.
-  if (job.gather && has_fill(job)) return false;
-  return job.boxes.mode == Mode::kFill && fits_words(job, cell_word_bytes(job));
-}
-
 bool is_small_call(const BoxJob& job) {
   return 2 * job.tiles() * (job.tile_bytes / alignment(job)) <= 3 * kResidentThreads;
 }

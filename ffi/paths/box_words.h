@@ -34,10 +34,6 @@ bool fits_words(const BoxJob& job, int word_bytes);
 // The same for a store or an add, which also packs a word's coordinates into 32 bits.
 bool fits_owned_words(const BoxJob& job, int word_bytes);
 
-// The words of a kernel that owns cells of the array, and whether it can serve the job.
-int cell_word_bytes(const BoxJob& job);
-bool fits_cell_words(const BoxJob& job);
-
 // Whether all threads run at once.
 bool is_small_call(const BoxJob& job);
 

@@ -15,8 +15,6 @@ constexpr int kAlwaysScanned = 64, kMostScannedByWarp = 256, kMostScanned = 1024
 
 // Estimates are off by about 20%, so runs and cells keep the benefit of the doubt.
 constexpr double kDoubt = 1.05, kSmallCallDoubt = 1.25;
-// The other estimates take a clearing for a store, and are high on wide tiles.
-constexpr double kMaskDoubt = 1.1, kClearingMaskDoubt = 2;
 
 bool may_plan(const BoxJob& job) {
   const int64_t count = job.boxes.count.value();
@@ -57,11 +55,8 @@ bool adds_few(const BoxJob& job) {
 // The ways to run a store, its gradient or an add, with their costs.
 class Ways {
  public:
-  Ways(const BoxJob& job, bool can_have_plan)
-      : job_(job),
-        can_have_plan_(can_have_plan),
-        crowding_(job),
-        cells_(job.add || job.fresh ? choose_cells(job) : CellPath{}) {
+  explicit Ways(const BoxJob& job)
+      : job_(job), crowding_(job), cells_(job.add || job.fresh ? choose_cells(job) : CellPath{}) {
     // A store zeroes around its tiles cell by cell.
     const bool has_cells = job.add || (job.fresh && zeroes_by_cell(job, cells_));
     cells_want_plan_ = has_cells && cells_want_plan(job, cells_);
@@ -70,7 +65,6 @@ class Ways {
   std::optional<BoxPath> only(Way way) const {
     if (way == Way::kWords) return by_words();
     if (way == Way::kCanvas) return by_canvas(INFINITY);
-    if (way == Way::kMasks) return by_masks();
     if (way == (job_.add ? Way::kCells : Way::kRuns)) return general();
     return std::nullopt;
   }
@@ -80,14 +74,9 @@ class Ways {
     // A small store is as slow as its longest thread, which is shorter in any other way.
     double cost_to_beat =
         !job_.add && is_small_call(job_) ? best.cost * kSmallCallDoubt : best.cost / kDoubt;
-    const auto consider = [&](const std::optional<BoxPath>& path) {
-      if (path && path->cost < cost_to_beat) best = *path, cost_to_beat = path->cost;
-    };
-    consider(by_words());
-    if (!may_plan(job_)) return best;
-    consider(by_masks());
-    consider(by_canvas(cost_to_beat));
-    return best;
+    if (const auto words = by_words(); words && words->cost < cost_to_beat)
+      best = *words, cost_to_beat = words->cost;
+    return may_plan(job_) ? by_canvas(cost_to_beat).value_or(best) : best;
   }
 
  private:
@@ -122,29 +111,10 @@ class Ways {
     if (!(job_.add || job_.ordered) || !fits_canvas(job_)) return std::nullopt;
     const auto canvas = choose_canvas(job_, crowding_, cost_to_beat);
     if (!canvas) return std::nullopt;
-    return BoxPath{Way::kCanvas, canvas->plans, canvas->cost, job_.gather, *canvas};
+    return BoxPath{Way::kCanvas, canvas->plans, canvas->cost, false, *canvas};
   }
 
-  std::optional<BoxPath> by_masks() const {
-    const auto masks = choose_masks(job_, crowding_, can_have_plan_ && may_plan(job_));
-    if (!masks) return std::nullopt;
-    // The kernel has one value for both the zeros of a new array and fill.
-    const bool zeroes_first = job_.gather || (job_.fresh && has_fill(job_));
-    return BoxPath{
-        Way::kMasks,
-        masks->plans,
-        masks->cost * (job_.source == BoxSource::kNone ? kClearingMaskDoubt : kMaskDoubt),
-        zeroes_first,
-        {},
-        {},
-        *masks};
-  }
-
-  bool store_needs_plan() const {
-    if (!job_.gather) return cells_want_plan_ || sorting_pays_for_store(job_);
-    const LoadOrder order = choose_load_order(job_);
-    return order.sorts || order.phasing.phases > 1;
-  }
+  bool store_needs_plan() const { return cells_want_plan_ || order_pays(job_, crowding_); }
 
   // Adds what comes before the kernel.
   BoxPath completed(Way way, bool plans, double cost) const {
@@ -156,7 +126,6 @@ class Ways {
   }
 
   const BoxJob& job_;
-  bool can_have_plan_;
   Crowding crowding_;
   CellPath cells_;
   bool cells_want_plan_;
@@ -164,19 +133,16 @@ class Ways {
 
 }  // namespace
 
-BoxPath choose_path(const BoxJob& job, Way wanted, bool can_have_plan) {
+BoxPath choose_path(const BoxJob& job, Way wanted) {
   // A pointer that is less aligned than the shapes changes what is quickest.
   if (!job.add && alignment(job) < edge_alignment(job)) wanted = Way::kAny;
   if (job.gather && !job.ordered) {
     const bool words = wanted == Way::kWords ? fits_words(job, alignment(job))
                                              : wanted != Way::kRuns && loads_by_words(job);
-    const LoadOrder order = choose_load_order(job);
-    return {.way = words ? Way::kWords : Way::kRuns,
-            .plans = may_plan(job) && order.sorts,
-            .phasing = order.phasing};
+    return {words ? Way::kWords : Way::kRuns, may_plan(job) && choose_load_order(job).sorts};
   }
   if (job.add && (wanted == Way::kAny || wanted == Way::kFew) && adds_few(job)) return {Way::kFew};
-  const Ways ways(job, can_have_plan);
+  const Ways ways(job);
   const std::optional<BoxPath> path = ways.only(wanted);
   return path ? *path : ways.cheapest();
 }
@@ -194,8 +160,6 @@ const char* kernel_name(const BoxJob& job, const BoxPath& path) {
       return "box_add";
     case Way::kCanvas:
       return job.add ? "box_add_canvas" : "box_store_canvas";
-    case Way::kMasks:
-      return "box_store_masks";
     case Way::kWords:
       if (job.add) return "box_add_words";
       return job.gather && !job.ordered ? "box_load_words" : "box_store_words";
